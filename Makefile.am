@@ -1,0 +1,140 @@
+# SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+
+ACLOCAL_AMFLAGS = -I m4
+
+# For programs that use only the public API.
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS)
+AM_CFLAGS = $(WARN_CFLAGS)
+
+# For code that sees libfabric's internals, and ours.
+ofi_cppflags = \
+	-D_GNU_SOURCE $(DEBUG_CPPFLAGS) -include config.h \
+	-isystem $(LIBFABRIC_SRC)/include
+PROVIDER_CPPFLAGS = \
+	-I$(srcdir)/prov/cudashm/src -I$(srcdir)/include $(ofi_cppflags) \
+	$(CUDA_CPPFLAGS)
+
+# The fragments below append to these.
+bin_PROGRAMS =
+noinst_PROGRAMS =
+noinst_HEADERS =
+noinst_SCRIPTS =
+noinst_DATA =
+noinst_LTLIBRARIES = libcudashm.la libofiutil.la
+check_PROGRAMS =
+check_LTLIBRARIES =
+check_SCRIPTS =
+check_DATA =
+dist_check_SCRIPTS = fabtests/exports.sh fabtests/upstream.sh
+TESTS = fabtests/exports.sh fabtests/upstream.sh
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = .ci .clang-format .clang-tidy scripts
+
+include prov/cudashm/Makefile.include
+include prov/cudashm/test/Makefile.include
+include prov/cudashm/test/sim/Makefile.include
+include fabtests/Makefile.include
+
+# The plugin
+
+provider_LTLIBRARIES = libcudashm-fi.la
+libcudashm_fi_la_SOURCES =
+libcudashm_fi_la_LIBADD = libcudashm.la
+libcudashm_fi_la_LDFLAGS = \
+	-module -avoid-version -shared $(WARN_CFLAGS) $(LTO_CFLAGS) \
+	-Wl,-z,defs -Wl,--gc-sections
+
+rdmaincludedir = $(includedir)/rdma
+rdmainclude_HEADERS = $(wildcard $(srcdir)/include/rdma/fi_ext_cudashm.h)
+dist_man7_MANS = $(wildcard $(srcdir)/man/fi_cudashm.7)
+
+# Our sources, as a library that unit tests can link too. LTO lets the hot path
+# span several files.
+
+libcudashm_la_SOURCES = $(cudashm_sources)
+libcudashm_la_CPPFLAGS = $(PROVIDER_CPPFLAGS)
+libcudashm_la_CFLAGS = $(WARN_CFLAGS) $(LTO_CFLAGS) -fvisibility=hidden
+libcudashm_la_LIBADD = libofiutil.la
+
+# libfabric's utility layers and what they depend on. Each file is compiled
+# through a one-line stand-in under ofi/, because automake puts an object beside
+# its source and libfabric's directory is not ours to write in.
+
+ofi_sources = \
+	ofi/prov/util/src/util_atomic.c \
+	ofi/prov/util/src/util_attr.c \
+	ofi/prov/util/src/util_av.c \
+	ofi/prov/util/src/util_buf.c \
+	ofi/prov/util/src/util_cntr.c \
+	ofi/prov/util/src/util_cq.c \
+	ofi/prov/util/src/util_domain.c \
+	ofi/prov/util/src/util_ep.c \
+	ofi/prov/util/src/util_eq.c \
+	ofi/prov/util/src/util_fabric.c \
+	ofi/prov/util/src/util_main.c \
+	ofi/prov/util/src/util_mr_map.c \
+	ofi/prov/util/src/util_poll.c \
+	ofi/prov/util/src/util_wait.c \
+	ofi/src/common.c \
+	ofi/src/enosys.c \
+	ofi/src/hmem.c \
+	ofi/src/hmem_cuda.c \
+	ofi/src/hmem_neuron.c \
+	ofi/src/hmem_rocr.c \
+	ofi/src/hmem_synapseai.c \
+	ofi/src/hmem_ze.c \
+	ofi/src/iov.c \
+	ofi/src/linux/osd.c \
+	ofi/src/mem.c \
+	ofi/src/ofi_str.c \
+	ofi/src/tree.c \
+	ofi/src/unix/osd.c
+
+nodist_libofiutil_la_SOURCES = $(ofi_sources)
+libofiutil_la_CPPFLAGS = $(ofi_cppflags) -idirafter $(LIBFABRIC_SRC)
+libofiutil_la_CFLAGS = -fvisibility=hidden -ffunction-sections -fdata-sections
+libofiutil_la_LIBADD = $(FABRIC_LIBS)
+CLEANFILES += $(ofi_sources)
+
+$(ofi_sources):
+	@$(MKDIR_P) $(@D)
+	$(AM_V_at)echo '#include <$(@:ofi/%=%)>' >$@
+
+# The copy kernel, embedded so that the plugin is a single file.
+
+kernel_source = prov/cudashm/src/mem/copy_kernel.cu
+EXTRA_DIST += $(kernel_source)
+
+if HAVE_CUDA
+nodist_libcudashm_la_SOURCES = copy_kernel_image.c
+CLEANFILES += copy_kernel.d copy_kernel.fatbin copy_kernel_image.c
+
+copy_kernel.fatbin: $(wildcard $(srcdir)/$(kernel_source)) config.h
+	$(AM_V_GEN)$(NVCC) $(NVCC_ARCH_FLAGS) $(NVCCFLAGS) -I. \
+		-I$(srcdir)/prov/cudashm/src -MD -MP -MF copy_kernel.d \
+		-fatbin -o $@ -x cu $<
+
+copy_kernel_image.c: copy_kernel.fatbin
+	$(AM_V_GEN){ \
+		echo '_Alignas(16) const unsigned char'; \
+		echo 'cudashm_copy_kernel_image[] = {'; \
+		od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g'; \
+		echo '};'; \
+	} >$@.tmp && mv $@.tmp $@
+
+-include copy_kernel.d
+endif
+
+# Tests use the plugin in the build tree, in the libfabric that it was built for.
+
+AM_TESTS_ENVIRONMENT = \
+	export FI_PROVIDER=cudashm FI_PROVIDER_PATH='$(abs_builddir)/.libs' \
+	PATH='$(FABRIC_BINDIR)':"$$PATH" \
+	LD_LIBRARY_PATH='$(FABRIC_LIBDIR)'"$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}";
+
+# For scripts/lint: flags with which any of our C files can be parsed.
+.PHONY: lint-flags
+lint-flags:
+	@printf '%s\n' -std=gnu11 $(DEFS) -I. $(PROVIDER_CPPFLAGS) \
+		$(CMOCKA_CFLAGS) $(CPPFLAGS)
