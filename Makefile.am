@@ -129,9 +129,14 @@ endif
 # Tests use the plugin in the build tree, in the libfabric that it was built for.
 
 AM_TESTS_ENVIRONMENT = \
-	export FI_PROVIDER=cudashm FI_PROVIDER_PATH='$(abs_builddir)/.libs' \
+	export FI_PROVIDER=cudashm \
+	FI_PROVIDER_PATH='$(abs_builddir)/.libs:$(FABRIC_LIBDIR)/libfabric' \
 	PATH='$(FABRIC_BINDIR)':"$$PATH" \
 	LD_LIBRARY_PATH='$(FABRIC_LIBDIR)'"$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}";
+
+# For scripts/test: builds the tests without running them.
+.PHONY: check-build
+check-build: all $(check_PROGRAMS) $(check_LTLIBRARIES) $(check_DATA)
 
 # For scripts/lint: flags with which any of our C files can be parsed.
 .PHONY: lint-flags

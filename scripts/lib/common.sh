@@ -109,7 +109,7 @@ use_build() {
 	prepend PATH "$libfabric_prefix/bin"
 	prepend LD_LIBRARY_PATH "$libfabric_prefix/lib"
 	prepend PKG_CONFIG_PATH "$libfabric_prefix/lib/pkgconfig"
-	prepend FI_PROVIDER_PATH "$plugin_dir"
+	prepend FI_PROVIDER_PATH "$plugin_dir:$libfabric_prefix/lib/libfabric"
 	export FI_PROVIDER=${FI_PROVIDER-cudashm}
 
 	# libfabric and fabtests dlopen the unversioned libcudart.so. It goes
