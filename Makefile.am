@@ -46,7 +46,7 @@ libcudashm_fi_la_LDFLAGS = \
 	-Wl,-z,defs -Wl,--gc-sections
 
 rdmaincludedir = $(includedir)/rdma
-rdmainclude_HEADERS = $(wildcard $(srcdir)/include/rdma/fi_ext_cudashm.h)
+rdmainclude_HEADERS = include/rdma/fi_ext_cudashm.h
 dist_man7_MANS = $(wildcard $(srcdir)/man/fi_cudashm.7)
 
 # Our sources, as a library that unit tests can link too. LTO lets the hot path
@@ -110,10 +110,10 @@ if HAVE_CUDA
 nodist_libcudashm_la_SOURCES = copy_kernel_image.c
 CLEANFILES += copy_kernel.d copy_kernel.fatbin copy_kernel_image.c
 
-copy_kernel.fatbin: $(wildcard $(srcdir)/$(kernel_source)) config.h
+copy_kernel.fatbin: $(kernel_source) config.h
 	$(AM_V_GEN)$(NVCC) $(NVCC_ARCH_FLAGS) $(NVCCFLAGS) -I. \
 		-I$(srcdir)/prov/cudashm/src -MD -MP -MF copy_kernel.d \
-		-fatbin -o $@ -x cu $<
+		-fatbin -o $@ $<
 
 copy_kernel_image.c: copy_kernel.fatbin
 	$(AM_V_GEN){ \
