@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Controls of the simulated CUDA driver. Tests look them up with dlsym() and
+ * skip when they are missing, which means that the driver is real. Calls are
+ * named without their version suffix: "cuMemAlloc".
+ *
+ * The environment, read at the first call:
+ *   CUDASIM_FAIL         call[:skip[:count[:error]]],... as cudasim_fail();
+ *                        by default every such call fails
+ *   CUDASIM_DELAY_US     as cudasim_set_delay_us(); default 30
+ * and at cuInit():
+ *   CUDASIM_DEVICES      how many GPUs the machine has, up to 16; default 1
+ *   CUDASIM_PEER_ACCESS  0 if they cannot reach each other
+ *   CUDASIM_MEMORY_MIB   the size of each; default 16384
+ *   CUDA_VISIBLE_DEVICES a list of ordinals
+ */
+#ifndef CUDASHM_CUDA_SIM_H
+#define CUDASHM_CUDA_SIM_H
+
+/*
+ * Lets `skip` more calls through, then makes `count` return `error` without
+ * any effect. A count of 0 clears the fault; an error of 0 means
+ * CUDA_ERROR_UNKNOWN.
+ */
+void cudasim_fail(const char *call, unsigned skip, unsigned count, int error);
+
+/* How often this process made the call, or any call for NULL. */
+unsigned long cudasim_calls(const char *call);
+
+/*
+ * How long work queued from now on waits, at least, before it runs. Work that
+ * a thread synchronizes with runs at once instead, overtaking the rest.
+ */
+void cudasim_set_delay_us(unsigned delay_us);
+
+#endif

@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Names of the errors that the simulator returns or tests are likely to inject.
+ */
+#include "sim.h"
+
+#define NAME(error)             \
+	case error:             \
+		*name = #error; \
+		return CUDA_SUCCESS
+
+static CUresult describe(CUresult error, const char **name)
+{
+	switch (error) {
+		NAME(CUDA_SUCCESS);
+		NAME(CUDA_ERROR_INVALID_VALUE);
+		NAME(CUDA_ERROR_OUT_OF_MEMORY);
+		NAME(CUDA_ERROR_NOT_INITIALIZED);
+		NAME(CUDA_ERROR_DEINITIALIZED);
+		NAME(CUDA_ERROR_NO_DEVICE);
+		NAME(CUDA_ERROR_INVALID_DEVICE);
+		NAME(CUDA_ERROR_INVALID_IMAGE);
+		NAME(CUDA_ERROR_INVALID_CONTEXT);
+		NAME(CUDA_ERROR_MAP_FAILED);
+		NAME(CUDA_ERROR_ALREADY_MAPPED);
+		NAME(CUDA_ERROR_NO_BINARY_FOR_GPU);
+		NAME(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+		NAME(CUDA_ERROR_OPERATING_SYSTEM);
+		NAME(CUDA_ERROR_INVALID_HANDLE);
+		NAME(CUDA_ERROR_NOT_FOUND);
+		NAME(CUDA_ERROR_NOT_READY);
+		NAME(CUDA_ERROR_ILLEGAL_ADDRESS);
+		NAME(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
+		NAME(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
+		NAME(CUDA_ERROR_CONTEXT_IS_DESTROYED);
+		NAME(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+		NAME(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+		NAME(CUDA_ERROR_LAUNCH_FAILED);
+		NAME(CUDA_ERROR_NOT_PERMITTED);
+		NAME(CUDA_ERROR_NOT_SUPPORTED);
+		NAME(CUDA_ERROR_UNKNOWN);
+	default:
+		*name = NULL;
+		return CUDA_ERROR_INVALID_VALUE;
+	}
+}
+
+CUresult cuGetErrorName(CUresult error, const char **name)
+{
+	SIM_ENTER(SIM_NEED_NOTHING);
+	return describe(error, name);
+}
+
+CUresult cuGetErrorString(CUresult error, const char **text)
+{
+	SIM_ENTER(SIM_NEED_NOTHING);
+	return describe(error, text);
+}

@@ -1,0 +1,281 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Internals of the simulated CUDA driver. Where the real driver's rules leave
+ * a choice, it takes the one most likely to expose a caller's mistake.
+ *
+ * One lock covers everything. Entry points take it with SIM_ENTER(), queued
+ * work runs under it, and every function declared here expects it held.
+ */
+#ifndef CUDASHM_SIM_H
+#define CUDASHM_SIM_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#include "cuda_sim.h"
+#pragma GCC visibility pop
+
+enum {
+	SIM_MAX_DEVICES = 16,
+	SIM_GRANULARITY = 2 << 20,
+	SIM_GARBAGE = 0xdb,
+};
+
+/* Address space for a process's own device memory; as much again for imports.
+ */
+#define SIM_ZONE_SIZE (UINT64_C(64) << 30)
+
+/* Returns a failure to the caller. */
+#define SIM_TRY(expression)                       \
+	do {                                      \
+		CUresult failure_ = (expression); \
+		if (failure_)                     \
+			return failure_;          \
+	} while (0)
+
+/* call.c */
+
+enum sim_need {
+	SIM_NEED_NOTHING,
+	SIM_NEED_INIT,
+	SIM_NEED_CONTEXT
+};
+
+/* Holds the lock until the function returns; returns if the call must fail. */
+#define SIM_ENTER(need)                                                    \
+	static struct sim_call *call_;                                     \
+	const int locked_                                                  \
+		__attribute__((cleanup(sim_unlock), unused)) = sim_lock(); \
+	SIM_TRY(sim_admit(&call_, __func__, need))
+
+struct sim_call;
+extern pthread_mutex_t sim_mutex;
+extern unsigned sim_delay_us;
+
+int sim_lock(void);
+void sim_unlock(const int *unused);
+CUresult sim_admit(struct sim_call **call, const char *symbol,
+		   enum sim_need need);
+unsigned long sim_setting(const char *name, unsigned long fallback);
+void *sim_zalloc(size_t size);
+
+/* device.c */
+
+extern struct sim_machine {
+	bool initialized;
+	/* CUDA does not survive a fork. */
+	bool forked;
+	bool peer_access;
+	/* Tells processes apart where their IDs do not. */
+	uint64_t process_token;
+	uint64_t device_memory;
+	int device_count;
+	/* For each visible device, its ordinal among all of the machine's. */
+	int physical[SIM_MAX_DEVICES];
+} sim_machine;
+
+CUresult sim_device_check(CUdevice device);
+CUresult sim_device_from_physical(CUdevice *device, int physical);
+CUresult sim_device_reach(CUdevice from, CUdevice to);
+
+/* object.c: handles, looked up before use so that stale ones give errors */
+
+enum sim_type {
+	SIM_STREAM,
+	SIM_EVENT,
+	SIM_MODULE,
+	SIM_FUNCTION,
+	/* These three are struct sim_backing. */
+	SIM_ALLOCATION,
+	SIM_CHUNK,
+	SIM_POOL,
+};
+
+struct sim_object {
+	struct sim_object *next;
+	enum sim_type type;
+	/* The context or module with which this dies, if any. */
+	void *owner;
+};
+
+extern struct sim_object *sim_objects;
+
+void *sim_object_new(enum sim_type type, size_t size, void *owner);
+bool sim_object_valid(const void *handle, enum sim_type type);
+void sim_object_free(void *handle);
+void sim_object_free_owned(const void *owner);
+
+/* context.c and stream.c */
+
+struct CUstream_st {
+	struct sim_object object;
+	CUcontext context;
+	/* Ordered with the legacy stream. */
+	bool blocking;
+	/* Multiplies the delay, so that streams overtake each other. */
+	unsigned slowness;
+	/* Serial numbers of the latest work and the latest cuMemFreeAsync(). */
+	uint64_t last, last_free;
+	uint64_t last_due_ns;
+	/* The latest sim_finish() to need this stream's earlier work. */
+	uint64_t needed_by;
+};
+
+struct CUctx_st {
+	CUdevice device;
+	bool active;
+	unsigned retained;
+	unsigned long long id;
+	/* Stops all work until the context is reset. */
+	CUresult sticky_error;
+	/* A bit for each other device whose memory kernels may touch. */
+	unsigned peers;
+	struct CUstream_st legacy;
+};
+
+CUcontext sim_current(void);
+CUresult sim_context_check(CUcontext context);
+/* Resolves a stream that is to get work: it must be the current context's. */
+CUresult sim_stream_get(CUstream *stream);
+/* Stores from the device, releasing its earlier writes to a polling thread. */
+CUresult sim_store_word(CUcontext context, uint64_t address, uint32_t value);
+
+/* queue.c: work that finishes late, known by its serial number */
+
+typedef CUresult sim_work_fn(CUcontext context, const void *arguments);
+
+/* Copies the arguments. Without `run`, the work is only a marker. */
+uint64_t sim_enqueue(CUstream stream, sim_work_fn *run, const void *arguments,
+		     size_t size);
+void sim_enqueue_wait(CUstream stream, uint64_t awaited);
+bool sim_pending(uint64_t serial);
+/* Runs the work now, after just the work that it is ordered behind. */
+void sim_finish(uint64_t serial);
+CUresult sim_finish_context(CUcontext context);
+
+/* backing.c: device memory itself, as files that processes can share */
+
+struct sim_backing {
+	struct sim_object object;
+	int fd;
+	uint64_t size;
+	CUdevice device;
+	/* The application's references, and those of regions. */
+	unsigned handles, mappings;
+	bool imported;
+	CUmemAllocationHandleType handle_types;
+	/* For pools, a bit for each device that may touch the memory. */
+	unsigned access;
+};
+
+CUresult sim_backing_create(struct sim_backing **backing, enum sim_type type,
+			    uint64_t size, CUdevice device);
+/* The caller keeps `fd`. */
+CUresult sim_backing_import(struct sim_backing **backing, enum sim_type type,
+			    int fd);
+CUresult sim_backing_export(int *fd, const struct sim_backing *backing,
+			    CUmemAllocationHandleType handle_type);
+/* NULL unless the application holds a reference. */
+struct sim_backing *sim_backing_get(void *handle, enum sim_type type);
+/* Frees the backing if no references are left. */
+void sim_backing_collect(struct sim_backing *backing);
+/* Drops one of the application's references; NULL is an error. */
+CUresult sim_backing_release(struct sim_backing *backing);
+uint64_t sim_memory_left(CUdevice device);
+
+/* region.c: the address ranges that the driver knows */
+
+enum sim_kind {
+	SIM_DEVICE,
+	SIM_IMPORT,
+	SIM_POOLED,
+	SIM_RESERVATION,
+	SIM_MAPPING,
+	/* The CPU can touch those from here on. */
+	SIM_MANAGED,
+	SIM_PINNED,
+	SIM_REGISTERED,
+};
+
+/* Names an allocation in another process. */
+struct sim_origin {
+	uint64_t process_token, buffer_id, base, size;
+};
+
+struct sim_region {
+	/* In address order. A reservation has its own list of mappings. */
+	struct sim_region *next, *mappings, *reservation;
+	enum sim_kind kind;
+	uint64_t base, size, buffer_id;
+	CUdevice device;
+	/* NULL for pool and VMM memory, which outlive contexts. */
+	CUcontext context;
+	struct sim_backing *backing;
+	bool sync_memops;
+	/* The latest synchronous copy or fill that returned unfinished. */
+	uint64_t last_memop;
+	/* SIM_POOLED: cuMemFreeAsync() is under way. */
+	bool freeing;
+	/* SIM_MAPPING: a bit for each device that may touch the memory. */
+	unsigned access;
+	/* SIM_IMPORT */
+	unsigned opens;
+	struct sim_origin origin;
+};
+
+extern struct sim_region *sim_regions;
+
+CUresult sim_arena_reserve(void);
+/* The lowest free device address from `hint` on, or 0 if there is none. */
+uint64_t sim_arena_find(uint64_t size, uint64_t alignment, uint64_t hint,
+			bool import);
+uint64_t sim_arena_offset(uint64_t address);
+/* Returns NULL if the range is taken. */
+struct sim_region *sim_region_add(enum sim_kind kind, uint64_t base,
+				  uint64_t size,
+				  struct sim_region *reservation);
+/* Backs a device region, or else removes it. */
+CUresult sim_region_map(struct sim_region *region, struct sim_backing *backing,
+			uint64_t offset);
+/*
+ * Makes a device region at the lowest free address and backs it.
+ * SIM_OWN_OFFSET stands for that address's offset in the arena.
+ */
+#define SIM_OWN_OFFSET UINT64_MAX
+CUresult sim_region_place(struct sim_region **region, enum sim_kind kind,
+			  uint64_t size, struct sim_backing *backing,
+			  uint64_t offset);
+void sim_region_remove(struct sim_region *region);
+struct sim_region *sim_region_in(struct sim_region *list, uint64_t address);
+/* The memory at an address: a mapping rather than its reservation. */
+struct sim_region *sim_region_find(uint64_t address);
+/* The region of that kind which starts at the address. */
+struct sim_region *sim_region_at(uint64_t base, enum sim_kind kind);
+bool sim_is_device_address(uint64_t address);
+/* Where the simulator itself finds the bytes. */
+void *sim_bytes(uint64_t address);
+/*
+ * Whether the range is CUDA memory that a kernel in `context` may touch, or,
+ * with no context, that the copy engines may.
+ */
+bool sim_accessible(CUcontext context, uint64_t address, uint64_t length);
+
+/* copy.c */
+
+uint64_t sim_enqueue_fill(CUstream stream, uint64_t dst, unsigned char value,
+			  uint64_t length);
+
+/* vmm.c */
+
+/* Applies the descriptors to a mask of devices that may touch `owner`. */
+CUresult sim_access_update(unsigned *access, CUdevice owner,
+			   const CUmemAccessDesc *changes, size_t count);
+CUresult sim_properties_check(CUmemAllocationType type, CUmemLocation location,
+			      CUmemAllocationHandleType handle_types);
+
+#endif

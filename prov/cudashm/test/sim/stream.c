@@ -1,0 +1,196 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Streams and events. */
+#include "sim.h"
+
+struct CUevent_st {
+	struct sim_object object;
+	/* The marker that the latest cuEventRecord() queued, or 0. */
+	uint64_t recorded;
+};
+
+struct word_write {
+	uint64_t address;
+	uint32_t value;
+};
+
+/* Only the legacy stream needs a current context to be found. */
+static CUresult resolve(CUstream *stream)
+{
+	if (*stream && *stream != CU_STREAM_LEGACY)
+		return sim_object_valid(*stream, SIM_STREAM) ?
+			       CUDA_SUCCESS :
+			       CUDA_ERROR_INVALID_HANDLE;
+	SIM_TRY(sim_context_check(sim_current()));
+	*stream = &sim_current()->legacy;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_stream_get(CUstream *stream)
+{
+	SIM_TRY(resolve(stream));
+	return (*stream)->context == sim_current() ? CUDA_SUCCESS :
+						     CUDA_ERROR_INVALID_HANDLE;
+}
+
+static CUresult query(CUcontext context, uint64_t serial)
+{
+	SIM_TRY(context->sticky_error);
+	return sim_pending(serial) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+
+static CUresult create_stream(CUstream *result, unsigned flags)
+{
+	static unsigned created;
+	CUstream stream;
+
+	if (flags & ~CU_STREAM_NON_BLOCKING)
+		return CUDA_ERROR_INVALID_VALUE;
+	stream = sim_object_new(SIM_STREAM, sizeof(*stream), sim_current());
+	stream->context = sim_current();
+	stream->blocking = !flags;
+	stream->slowness = 1 + created++ % 2;
+	*result = stream;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags)
+{
+	SIM_ENTER(SIM_NEED_CONTEXT);
+	return create_stream(stream, flags);
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags,
+				    int priority)
+{
+	SIM_ENTER(SIM_NEED_CONTEXT);
+	return create_stream(stream, flags);
+}
+
+CUresult cuStreamDestroy(CUstream stream)
+{
+	SIM_ENTER(SIM_NEED_INIT);
+	if (!sim_object_valid(stream, SIM_STREAM))
+		return CUDA_ERROR_INVALID_HANDLE;
+	sim_finish(stream->last);
+	sim_object_free(stream);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamQuery(CUstream stream)
+{
+	SIM_ENTER(SIM_NEED_INIT);
+	SIM_TRY(resolve(&stream));
+	return query(stream->context, stream->last);
+}
+
+CUresult cuStreamSynchronize(CUstream stream)
+{
+	SIM_ENTER(SIM_NEED_INIT);
+	SIM_TRY(resolve(&stream));
+	/* Through a marker, so that the legacy stream's ordering applies. */
+	sim_finish(sim_enqueue(stream, NULL, NULL, 0));
+	return stream->context->sticky_error;
+}
+
+CUresult sim_store_word(CUcontext context, uint64_t address, uint32_t value)
+{
+	if (address % sizeof(value) ||
+	    !sim_accessible(context, address, sizeof(value)))
+		return CUDA_ERROR_ILLEGAL_ADDRESS;
+	__atomic_store_n((uint32_t *)sim_bytes(address), value,
+			 __ATOMIC_RELEASE);
+	return CUDA_SUCCESS;
+}
+
+static CUresult write_word(CUcontext context, const void *arguments)
+{
+	const struct word_write *write = arguments;
+
+	return sim_store_word(context, write->address, write->value);
+}
+
+CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address,
+			      cuuint32_t value, unsigned flags)
+{
+	const struct word_write write = {address, value};
+	const struct sim_region *region;
+
+	SIM_ENTER(SIM_NEED_CONTEXT);
+	SIM_TRY(sim_stream_get(&stream));
+	region = sim_region_find(address);
+	if (flags || address % sizeof(value) || !region ||
+	    region->kind == SIM_MANAGED)
+		return CUDA_ERROR_INVALID_VALUE;
+	sim_enqueue(stream, write_word, &write, sizeof(write));
+	return CUDA_SUCCESS;
+}
+
+static CUresult check_event(CUevent event)
+{
+	return sim_object_valid(event, SIM_EVENT) ? CUDA_SUCCESS :
+						    CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags)
+{
+	SIM_ENTER(SIM_NEED_CONTEXT);
+	*event = sim_object_new(SIM_EVENT, sizeof(**event), sim_current());
+	return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event)
+{
+	SIM_ENTER(SIM_NEED_INIT);
+	SIM_TRY(check_event(event));
+	sim_object_free(event);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream)
+{
+	SIM_ENTER(SIM_NEED_CONTEXT);
+	SIM_TRY(check_event(event));
+	SIM_TRY(sim_stream_get(&stream));
+	if (event->object.owner != stream->context)
+		return CUDA_ERROR_INVALID_HANDLE;
+	event->recorded = sim_enqueue(stream, NULL, NULL, 0);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuEventQuery(CUevent event)
+{
+	SIM_ENTER(SIM_NEED_INIT);
+	SIM_TRY(check_event(event));
+	return query(event->object.owner, event->recorded);
+}
+
+CUresult cuEventSynchronize(CUevent event)
+{
+	SIM_ENTER(SIM_NEED_INIT);
+	SIM_TRY(check_event(event));
+	sim_finish(event->recorded);
+	return query(event->object.owner, event->recorded);
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
+{
+	SIM_ENTER(SIM_NEED_CONTEXT);
+	SIM_TRY(check_event(event));
+	SIM_TRY(sim_stream_get(&stream));
+	sim_enqueue_wait(stream, event->recorded);
+	return CUDA_SUCCESS;
+}
+
+/* Graph capture itself is not simulated. */
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+	static _Thread_local CUstreamCaptureMode current;
+	const CUstreamCaptureMode previous = current;
+
+	SIM_ENTER(SIM_NEED_INIT);
+	if ((unsigned)*mode > CU_STREAM_CAPTURE_MODE_RELAXED)
+		return CUDA_ERROR_INVALID_VALUE;
+	current = *mode;
+	*mode = previous;
+	return CUDA_SUCCESS;
+}
