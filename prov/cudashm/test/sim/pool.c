@@ -94,8 +94,8 @@ static CUresult allocate(CUdeviceptr *address, size_t size,
 	SIM_TRY(sim_region_place(&region, SIM_POOLED, size, pool,
 				 SIM_OWN_OFFSET));
 	/* Spoils whatever is written before the stream gets this far. */
-	region->last_memop =
-		sim_enqueue_fill(stream, region->base, SIM_GARBAGE, size);
+	region->last_memop = sim_enqueue_fill(stream, region->base, SIM_GARBAGE,
+					      size);
 	*address = region->base;
 	return CUDA_SUCCESS;
 }

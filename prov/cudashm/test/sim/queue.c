@@ -125,7 +125,9 @@ static struct work *first_due(void)
 {
 	struct work *first = TAILQ_FIRST(&queue);
 
+	/* The analyzer misses that TAILQ_REMOVE() updates the list's head. */
 	for (struct work *work = first; work; work = TAILQ_NEXT(work, link))
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 		if (work->due_ns < first->due_ns)
 			first = work;
 	return first;

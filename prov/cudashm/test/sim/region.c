@@ -123,11 +123,11 @@ CUresult sim_region_place(struct sim_region **region, enum sim_kind kind,
 {
 	const uint64_t base = sim_arena_find(size, 0, 0, backing->imported);
 
-	if (!base) {
+	*region = base ? sim_region_add(kind, base, size, NULL) : NULL;
+	if (!*region) {
 		sim_backing_collect(backing);
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	}
-	*region = sim_region_add(kind, base, size, NULL);
 	return sim_region_map(
 		*region, backing,
 		offset == SIM_OWN_OFFSET ? sim_arena_offset(base) : offset);
