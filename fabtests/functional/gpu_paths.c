@@ -1,0 +1,289 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* How device memory travels, and how long its exports and imports live. */
+#include "topics.h"
+
+#define DRIVER_COPY_SIZE (64 * MIB)
+#define BATCH 64
+
+static void check_direct(const struct fi_cudashm_stats *stats, size_t bytes)
+{
+	CHECK_EQ(stats->path[FI_CUDASHM_PATH_GPU_KERNEL].bytes, bytes);
+	CHECK_EQ(stats->path[FI_CUDASHM_PATH_STAGED].bytes, 0);
+	CHECK_EQ(stats->fallbacks, 0);
+}
+
+static void check_pair_path(const struct fi_cudashm_stats *stats,
+			    enum memory_kind a, enum memory_kind b)
+{
+	enum memory_kind low = MIN(a, b), high = MAX(a, b);
+
+	if (low == MEMORY_DEVICE && high != MEMORY_MANAGED)
+		check_direct(stats, EVERY_WAY * LARGE);
+	if (low == MEMORY_HOST && high == MEMORY_DEVICE)
+		CHECK_EQ(stats->path[FI_CUDASHM_PATH_STAGED].bytes,
+			 EVERY_WAY * LARGE);
+}
+
+static void pass_pair(struct node *node, enum memory_kind a, enum memory_kind b)
+{
+	const size_t sizes[] = {9, EAGER_LIMIT, LARGE, 2 * MIB + 77, SIZE_MAX};
+
+	FOR_EACH_SIZE(size, sizes) {
+		struct buffer *buf = node_buffer(node, rank ? b : a, size);
+		struct fi_cudashm_stats stats;
+
+		note("%zu bytes between %s and %s", size, memory_name(a),
+		     memory_name(b));
+		stats = measure(node, buf);
+		if (size == LARGE)
+			check_pair_path(&stats, a, b);
+		buffer_free(buf);
+	}
+}
+
+static void all_memory_kinds(void)
+{
+	struct node *node = node_connect(NULL);
+
+	for (enum memory_kind a = 0; a < MEMORY_KIND_COUNT; a++)
+		for (enum memory_kind b = 0; b < MEMORY_KIND_COUNT; b++)
+			pass_pair(node, a, b);
+}
+
+static void no_descriptors(void)
+{
+	struct node *node = node_connect(NULL);
+
+	FOR_EACH_SIZE(size, protocol_sizes) {
+		struct buffer *buf = node_buffer(node, memory, size);
+		struct fi_cudashm_stats stats;
+
+		buf->desc = NULL;
+		stats = measure(node, buf);
+		if (size > EAGER_LIMIT)
+			check_direct(&stats, EVERY_WAY * size);
+	}
+}
+
+static void largest_by_driver(void)
+{
+	struct node *node = node_connect(NULL);
+	struct fi_cudashm_stats stats;
+
+	pass_message(node, node_buffer(node, memory, DRIVER_COPY_SIZE), 0,
+		     EXPECTED);
+	stats = node_take_stats(node);
+	CHECK_EQ(stats.path[FI_CUDASHM_PATH_GPU_DRIVER].bytes,
+		 DRIVER_COPY_SIZE);
+	check_direct(&stats, 0);
+}
+
+/* Registering anew for every message, as Open MPI does, exports nothing new. */
+static void one_export_per_allocation(void)
+{
+	struct node *node = node_connect(NULL);
+	struct buffer *buf = node_buffer(node, memory, LARGE);
+	struct fi_cudashm_stats stats;
+
+	CHECK_EQ(node_take_stats(node).exports, 0);
+	for (int round = 0; round < 10; round++) {
+		pass_every_way(node, buf);
+		buffer_deregister(buf);
+		node_register(node, buf, ALL_ACCESS);
+	}
+	stats = node_take_stats(node);
+	CHECK(stats.exports >= 1 && stats.exports <= 2);
+	CHECK(stats.imports >= 1 && stats.imports <= 2);
+}
+
+/* Equal sizes get the same address again; growing ones overlap old ones. */
+static void reallocate(struct node *node, bool registered)
+{
+	const void *last = NULL;
+	int repeats = 0;
+
+	for (size_t round = 0; round < 24; round++) {
+		size_t size = LARGE +
+			      (round < 16 ? 0 : (round - 15) * 500 * KIB);
+		struct buffer *buf = buffer_new(memory, size);
+
+		note("round %zu, registered %d", round, registered);
+		repeats += buf->data == last;
+		last = buf->data;
+		if (registered) {
+			node_register(node, buf, ALL_ACCESS);
+			pass_every_way(node, buf);
+		} else {
+			pass_message(node, buf, round % 2, EXPECTED);
+		}
+		barrier();
+		buffer_free(buf);
+	}
+	CHECK(repeats > 0);
+}
+
+static void free_and_reallocate(void)
+{
+	struct node *node = node_connect(NULL);
+
+	reallocate(node, true);
+	reallocate(node, false);
+	CHECK_EQ(node_take_stats(node).fallbacks, 0);
+	note("waiting for the imports of freed memory to close");
+	while (node_take_stats(node).imports_open)
+		progress_for_ms(10);
+}
+
+/* The target sleeps through the posting, so all the reads are ready at once. */
+static void many_copies_per_launch(void)
+{
+	const size_t size = 2 * EAGER_LIMIT;
+	struct node *node = node_connect(NULL);
+	struct buffer *buf = node_buffer(node, memory, BATCH * size);
+	struct window w = node_window(node, buf, 1);
+	struct fi_cudashm_stats stats;
+	struct op ops[BATCH] = {0};
+
+	measure(node, buf);
+	buffer_fill(buf, rank);
+	barrier_idle();
+	for (size_t i = 0; rank == 0 && i < BATCH; i++)
+		POST(fi_read(node->ep, buf->data + i * size, size, buf->desc,
+			     node->other, w.addr + i * size, w.key, &ops[i]));
+	barrier_idle();
+	for (size_t i = 0; rank == 0 && i < BATCH; i++)
+		WAIT(&ops[i]);
+	stats = node_take_stats(node);
+	buffer_check_holds(buf, 1);
+	check_direct(&stats, buf->size);
+	CHECK(stats.kernel_launches <= BATCH / 4);
+}
+
+/* Whichever rank is the copier, a receive ends while the sender sleeps. */
+static void absent_partner(void)
+{
+	struct node *node = node_connect(NULL);
+	struct buffer *buf = node_buffer(node, memory, LARGE);
+
+	pass_every_way(node, buf);
+	for (int sender = 0; sender < 2; sender++) {
+		struct op op = {0};
+
+		note("rank %d sends, then stops polling", sender);
+		barrier();
+		if (rank == sender) {
+			buffer_fill(buf, sender);
+			post_send(node, buf, node->other, 0, &op);
+		}
+		barrier_idle();
+		if (rank != sender)
+			recv_pattern(node, buf, node->other, 0, sender);
+		barrier_idle();
+		if (rank == sender)
+			WAIT(&op);
+	}
+}
+
+/* The sender overwrites, and the receiver looks, the moment that each may. */
+static void completion_means_arrival(void)
+{
+	const size_t sizes[] = {8, EAGER_LIMIT, LARGE, DRIVER_COPY_SIZE,
+				SIZE_MAX};
+	struct node *node = node_connect(NULL);
+
+	gpu_slow_down();
+	FOR_EACH_SIZE(size, sizes) {
+		struct buffer *buf = node_buffer(node, memory, size);
+		char *tail = buf->data + size - 8;
+
+		for (int sender = 0; sender < 2; sender++) {
+			uint64_t seed = next_seed(), word = 0;
+			struct op op = {0};
+
+			note("%zu bytes from rank %d", size, sender);
+			if (rank == sender) {
+				buffer_fill(buf, seed);
+				barrier();
+				post_send(node, buf, node->other, 0, &op);
+				WAIT(&op);
+				gpu_write(tail, &word, 8);
+				continue;
+			}
+			buffer_expect(buf, seed);
+			post_recv(node, buf, node->other, 0, &op);
+			barrier();
+			WAIT(&op);
+			gpu_read(&word, tail, 8);
+			CHECK_OK(memcmp(&word, buf->model + size - 8, 8));
+			buffer_check(buf);
+		}
+		buffer_free(buf);
+	}
+}
+
+static struct fi_cudashm_stats deliver_despite(const char *call)
+{
+	struct node *node;
+
+	gpu_break(call);
+	node = node_connect(NULL);
+	FOR_EACH_SIZE(size, protocol_sizes)
+		pass_every_way(node, node_buffer(node, memory, size));
+	return node_take_stats(node);
+}
+
+static void check_staged_instead(const char *call)
+{
+	struct fi_cudashm_stats stats = deliver_despite(call);
+
+	CHECK(stats.fallbacks > 0);
+	CHECK(stats.path[FI_CUDASHM_PATH_STAGED].bytes > EVERY_WAY * MIB);
+	CHECK_EQ(stats.imports_open, 0);
+}
+
+static void export_fails(void)
+{
+	check_staged_instead("cuIpcGetMemHandle");
+}
+
+static void import_fails(void)
+{
+	check_staged_instead("cuIpcOpenMemHandle");
+}
+
+/* Without its kernel the provider may use the driver's copy, or the ring. */
+static void check_no_kernel(const char *call)
+{
+	struct fi_cudashm_stats stats = deliver_despite(call);
+
+	CHECK_EQ(stats.path[FI_CUDASHM_PATH_GPU_KERNEL].bytes, 0);
+	CHECK(stats.fallbacks || stats.path[FI_CUDASHM_PATH_GPU_DRIVER].bytes);
+}
+
+static void launch_fails(void)
+{
+	check_no_kernel("cuLaunchKernel");
+}
+
+static void module_load_fails(void)
+{
+	check_no_kernel("cuModuleLoadData");
+}
+
+const struct test_case gpu_path_cases[] = {
+	{"gpu/all-memory-kinds", all_memory_kinds, 2, ON_DEVICE},
+	{"gpu/no-descriptors", no_descriptors, 2, ON_DEVICE},
+	{"gpu/largest-by-driver", largest_by_driver, 2, ON_DEVICE},
+	{"gpu/one-export-per-allocation", one_export_per_allocation, 2,
+	 ON_DEVICE},
+	{"gpu/free-and-reallocate", free_and_reallocate, 2, ON_DEVICE},
+	{"gpu/many-copies-per-launch", many_copies_per_launch, 2, ON_DEVICE},
+	{"gpu/absent-partner", absent_partner, 2, ON_DEVICE},
+	{"gpu/completion-means-arrival", completion_means_arrival, 2,
+	 ON_DEVICE},
+	{"gpu/export-fails", export_fails, 2, ON_DEVICE},
+	{"gpu/import-fails", import_fails, 2, ON_DEVICE},
+	{"gpu/launch-fails", launch_fails, 2, ON_DEVICE},
+	{"gpu/module-load-fails", module_load_fails, 2, ON_DEVICE},
+	{0},
+};

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The table of cases that each file here defines. */
+#ifndef TEST_TOPICS_H
+#define TEST_TOPICS_H
+
+#include "../common/test.h"
+
+extern const struct test_case message_cases[], matching_cases[], rma_cases[],
+	peer_cases[], host_path_cases[], gpu_path_cases[], atomic_cases[],
+	completion_cases[], receive_cases[], address_cases[], waiting_cases[],
+	consumer_cases[];
+
+#endif
