@@ -36,14 +36,15 @@ include prov/cudashm/test/Makefile.include
 include prov/cudashm/test/sim/Makefile.include
 include fabtests/Makefile.include
 
-# The plugin
+# The plugin. It is never unloaded, because its threads outlive libfabric in a
+# program that exits with an endpoint open.
 
 provider_LTLIBRARIES = libcudashm-fi.la
 libcudashm_fi_la_SOURCES =
 libcudashm_fi_la_LIBADD = libcudashm.la
 libcudashm_fi_la_LDFLAGS = \
 	-module -avoid-version -shared $(WARN_CFLAGS) $(LTO_CFLAGS) \
-	-Wl,-z,defs -Wl,--gc-sections
+	-Wl,-z,defs -Wl,-z,nodelete -Wl,--gc-sections
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_cudashm.h

@@ -1,0 +1,229 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The address vector. Inserting an address does not contact its owner. */
+#include "api/api.h"
+
+struct cudashm_av {
+	struct util_av util;
+	/* FI_AV_USER_ID: an entry has no source until the user gives it one. */
+	bool user_ids;
+};
+
+static struct cudashm_av *av_of(struct fid_av *fid)
+{
+	return container_of(fid, struct cudashm_av, util.av_fid);
+}
+
+/* Has the endpoints look the entry up again. */
+static void invalidate(struct util_av *av, fi_addr_t fi_addr,
+		       const struct cudashm_address *address)
+{
+	struct cudashm_ep *ep;
+
+	ofi_genlock_lock(&av->ep_list_lock);
+	dlist_foreach_container(&av->ep_list, struct cudashm_ep, ep,
+				util.av_entry) {
+		cudashm_ep_lock(ep);
+		cudashm_peers_forget(ep, fi_addr, address);
+		cudashm_ep_unlock(ep);
+	}
+	ofi_genlock_unlock(&av->ep_list_lock);
+}
+
+static int set_user_id(struct fid_av *fid, fi_addr_t fi_addr, fi_addr_t user_id,
+		       uint64_t flags)
+{
+	struct util_av *av = &av_of(fid)->util;
+	struct cudashm_av_context *context;
+	struct cudashm_address address;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	if (!cudashm_av_get(av, fi_addr, &address))
+		return -FI_EINVAL;
+	ofi_genlock_lock(&av->lock);
+	context = ofi_av_addr_context(av, fi_addr);
+	context->source = user_id;
+	ofi_genlock_unlock(&av->lock);
+	invalidate(av, fi_addr, &address);
+	return 0;
+}
+
+static int insert_one(struct cudashm_av *av, const void *bytes,
+		      fi_addr_t *fi_addr, const fi_addr_t *user_id)
+{
+	struct cudashm_av_context *context;
+	struct cudashm_address address;
+	bool known;
+	int error;
+
+	memcpy(&address, bytes, sizeof(address));
+	if (!cudashm_address_is_valid(&address))
+		return -FI_EINVAL;
+	ofi_genlock_lock(&av->util.lock);
+	known = ofi_av_lookup_fi_addr_unsafe(&av->util, &address) !=
+		FI_ADDR_NOTAVAIL;
+	error = ofi_av_insert_addr(&av->util, &address, fi_addr);
+	if (!error && !known) {
+		context = ofi_av_addr_context(&av->util, *fi_addr);
+		context->source = user_id      ? *user_id :
+				  av->user_ids ? FI_ADDR_NOTAVAIL :
+						 *fi_addr;
+	}
+	ofi_genlock_unlock(&av->util.lock);
+	if (!error && known && user_id)
+		set_user_id(&av->util.av_fid, *fi_addr, *user_id, 0);
+	return error;
+}
+
+static int insert(struct fid_av *fid, const void *addresses, size_t count,
+		  fi_addr_t *fi_addrs, uint64_t flags, void *context)
+{
+	struct cudashm_av *av = av_of(fid);
+	int inserted = 0;
+	int error = ofi_verify_av_insert(&av->util, flags & ~FI_AV_USER_ID,
+					 context);
+
+	if (error)
+		return error;
+	if (flags & FI_AV_USER_ID && !fi_addrs)
+		return -FI_EINVAL;
+	for (size_t i = 0; i < count; i++) {
+		fi_addr_t fi_addr = FI_ADDR_NOTAVAIL;
+
+		error = insert_one(av,
+				   (const char *)addresses +
+					   i * sizeof(struct cudashm_address),
+				   &fi_addr,
+				   flags & FI_AV_USER_ID ? &fi_addrs[i] : NULL);
+		inserted += !error;
+		if (fi_addrs)
+			fi_addrs[i] = fi_addr;
+		if (flags & FI_SYNC_ERR)
+			((int *)context)[i] = -error;
+	}
+	return inserted;
+}
+
+static int insert_service(struct fid_av *fid, const char *node,
+			  const char *service, fi_addr_t *fi_addr,
+			  uint64_t flags, void *context)
+{
+	struct cudashm_address address;
+	const int error = cudashm_address_resolve(&address, node, service,
+						  false);
+
+	return error ? error :
+		       insert(fid, &address, 1, fi_addr, flags, context);
+}
+
+static int remove_entries(struct fid_av *fid, fi_addr_t *fi_addrs, size_t count,
+			  uint64_t flags)
+{
+	struct util_av *av = &av_of(fid)->util;
+	struct cudashm_address address;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	for (size_t i = 0; i < count; i++) {
+		if (!cudashm_av_get(av, fi_addrs[i], &address))
+			return -FI_EINVAL;
+		ofi_genlock_lock(&av->lock);
+		ofi_av_remove_addr(av, fi_addrs[i]);
+		ofi_genlock_unlock(&av->lock);
+		invalidate(av, fi_addrs[i], &address);
+	}
+	return 0;
+}
+
+static int lookup(struct fid_av *fid, fi_addr_t fi_addr, void *bytes,
+		  size_t *size)
+{
+	struct cudashm_address address;
+
+	if (!cudashm_av_get(&av_of(fid)->util, fi_addr, &address))
+		return -FI_EINVAL;
+	if (*size)
+		memcpy(bytes, &address, MIN(*size, sizeof(address)));
+	*size = sizeof(address);
+	return 0;
+}
+
+static const char *format(struct fid_av *fid, const void *bytes, char *to,
+			  size_t *size)
+{
+	char text[CUDASHM_ADDRESS_TEXT_SIZE];
+	struct cudashm_address address;
+
+	memcpy(&address, bytes, sizeof(address));
+	*size = snprintf(to, *size, "%s",
+			 cudashm_address_format(&address, text)) +
+		1;
+	return to;
+}
+
+static int close_av(struct fid *fid)
+{
+	struct cudashm_av *av = container_of(fid, struct cudashm_av,
+					     util.av_fid.fid);
+	const int error = ofi_av_close(&av->util);
+
+	if (!error)
+		free(av);
+	return error;
+}
+
+static struct fi_ops fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = close_av,
+	.bind = fi_no_bind,
+	.control = fi_no_control,
+	.ops_open = fi_no_ops_open,
+};
+
+static struct fi_ops_av av_ops = {
+	.size = sizeof(struct fi_ops_av),
+	.insert = insert,
+	.insertsvc = insert_service,
+	.insertsym = fi_no_av_insertsym,
+	.remove = remove_entries,
+	.lookup = lookup,
+	.straddr = format,
+	.set_user_id = set_user_id,
+};
+
+int cudashm_av_open(struct fid_domain *domain, struct fi_av_attr *attr,
+		    struct fid_av **fid, void *context)
+{
+	const struct util_av_attr layout = {
+		.addrlen = sizeof(struct cudashm_address),
+		.context_len = sizeof(struct cudashm_av_context),
+	};
+	struct util_domain *util = container_of(domain, struct util_domain,
+						domain_fid);
+	struct fi_av_attr plain;
+	struct cudashm_av *av;
+	int error;
+
+	if (!attr)
+		return -FI_EINVAL;
+	if (attr->flags & (FI_EVENT | FI_PEER))
+		return -FI_ENOSYS;
+	if (attr->type == FI_AV_UNSPEC)
+		attr->type = util->av_type ? util->av_type : FI_AV_TABLE;
+	av = calloc(1, sizeof(*av));
+	if (!av)
+		return -FI_ENOMEM;
+	av->user_ids = attr->flags & FI_AV_USER_ID;
+	plain = *attr;
+	plain.flags &= ~FI_AV_USER_ID;
+	error = ofi_av_init(util, &plain, &layout, &av->util, context);
+	if (error) {
+		free(av);
+		return error;
+	}
+	*fid = &av->util.av_fid;
+	(*fid)->fid.context = context;
+	(*fid)->fid.ops = &fid_ops;
+	(*fid)->ops = &av_ops;
+	return 0;
+}

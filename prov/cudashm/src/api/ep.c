@@ -1,0 +1,199 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Opening, naming, enabling and closing an endpoint. */
+#include "api/api.h"
+
+static int get_name(struct fid *fid, void *address, size_t *size)
+{
+	const struct cudashm_address *own = &cudashm_endpoint_of(fid)->address;
+	const size_t room = *size;
+
+	*size = sizeof(*own);
+	if (address)
+		memcpy(address, own, MIN(room, sizeof(*own)));
+	return address && room >= sizeof(*own) ? 0 : -FI_ETOOSMALL;
+}
+
+static int set_name(struct fid *fid, void *bytes, size_t size)
+{
+	struct cudashm_endpoint *endpoint = cudashm_endpoint_of(fid);
+	struct cudashm_address address;
+
+	if (endpoint->core.enabled)
+		return -FI_EOPBADSTATE;
+	if (size != sizeof(address))
+		return -FI_EINVAL;
+	memcpy(&address, bytes, size);
+	if (!cudashm_address_is_valid(&address))
+		return -FI_EINVAL;
+	if (!cudashm_address_is_local(&address))
+		return -FI_EADDRNOTAVAIL;
+	if (cudashm_address_is_wildcard(&address))
+		return cudashm_address_generate(&endpoint->address);
+	endpoint->address = address;
+	return 0;
+}
+
+static int start(struct cudashm_endpoint *endpoint,
+		 struct cudashm_domain *domain)
+{
+	struct cudashm_ep *ep = &endpoint->core;
+	int error;
+
+	cudashm_ep_lock(ep);
+	error = ep->enabled ? 0 : cudashm_ep_enable(ep, &endpoint->address);
+	cudashm_ep_unlock(ep);
+	if (!error)
+		error = cudashm_waits_start(endpoint);
+	if (!error)
+		dlist_insert_tail(&endpoint->entry, &domain->endpoints);
+	return error;
+}
+
+static int enable(struct cudashm_endpoint *endpoint)
+{
+	struct cudashm_domain *domain =
+		cudashm_domain_of(endpoint->core.util.domain);
+	int error = 0;
+
+	if (!endpoint->core.util.av)
+		return -FI_ENOAV;
+	pthread_mutex_lock(&domain->lock);
+	if (dlist_empty(&endpoint->entry))
+		error = start(endpoint, domain);
+	pthread_mutex_unlock(&domain->lock);
+	return error;
+}
+
+/* FI_GETOPSFLAG and FI_SETOPSFLAG. */
+static int default_flags(struct util_ep *util, uint64_t *flags, bool set)
+{
+	const uint64_t side = *flags & (FI_TRANSMIT | FI_RECV);
+	const bool transmit = side == FI_TRANSMIT;
+	uint64_t *defaults = transmit ? &util->tx_op_flags : &util->rx_op_flags;
+
+	if (!transmit && side != FI_RECV)
+		return -FI_EINVAL;
+	if (!set) {
+		*flags = *defaults;
+		return 0;
+	}
+	if (*flags & ~side &
+	    ~(transmit ? CUDASHM_TX_OP_FLAGS : CUDASHM_RX_OP_FLAGS))
+		return -FI_EBADFLAGS;
+	*defaults = (*flags & ~side) |
+		    (transmit ? util->tx_msg_flags : util->rx_msg_flags);
+	return 0;
+}
+
+static int control(struct fid *fid, int command, void *argument)
+{
+	struct cudashm_endpoint *endpoint = cudashm_endpoint_of(fid);
+
+	if (command == FI_ENABLE)
+		return enable(endpoint);
+	if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
+		return default_flags(&endpoint->core.util, argument,
+				     command == FI_SETOPSFLAG);
+	return -FI_ENOSYS;
+}
+
+static int bind_to(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct cudashm_ep *ep = &cudashm_endpoint_of(fid)->core;
+
+	return ep->enabled ? -FI_EOPBADSTATE :
+			     ofi_ep_bind(&ep->util, other, flags);
+}
+
+static int close_endpoint(struct fid *fid)
+{
+	struct cudashm_endpoint *endpoint = cudashm_endpoint_of(fid);
+	struct cudashm_domain *domain =
+		cudashm_domain_of(endpoint->core.util.domain);
+
+	/* Held throughout, so that no region closes under our last copies. */
+	pthread_mutex_lock(&domain->lock);
+	if (!dlist_empty(&endpoint->entry)) {
+		cudashm_waits_stop(endpoint);
+		if (cudashm_params.stats)
+			cudashm_stats_print(endpoint);
+	}
+	dlist_remove(&endpoint->entry);
+	ofi_endpoint_close(&endpoint->core.util);
+	cudashm_ep_cleanup(&endpoint->core);
+	pthread_mutex_unlock(&domain->lock);
+	free(endpoint);
+	return 0;
+}
+
+static void progress(struct util_ep *util)
+{
+	cudashm_poll(container_of(util, struct cudashm_ep, util));
+}
+
+static struct fi_ops fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = close_endpoint,
+	.bind = bind_to,
+	.control = control,
+	.ops_open = cudashm_stats_open_ops,
+};
+
+static struct fi_ops_cm cm_ops = {
+	.size = sizeof(struct fi_ops_cm),
+	.setname = set_name,
+	.getname = get_name,
+	.getpeer = fi_no_getpeer,
+	.connect = fi_no_connect,
+	.listen = fi_no_listen,
+	.accept = fi_no_accept,
+	.reject = fi_no_reject,
+	.shutdown = fi_no_shutdown,
+	.join = fi_no_join,
+};
+
+static int init(struct cudashm_endpoint *endpoint, struct fid_domain *domain,
+		struct fi_info *info, void *context)
+{
+	struct cudashm_ep *ep = &endpoint->core;
+	struct cudashm_modern_info modern;
+	int error = ofi_endpoint_init(
+		domain, &cudashm_util_prov,
+		(struct fi_info *)cudashm_info_modernise(info, &modern),
+		&ep->util, context, progress);
+
+	if (error)
+		return error;
+	ep->locking = ep->util.domain->threading == FI_THREAD_SAFE;
+	dlist_init(&endpoint->entry);
+	error = info->src_addr ? set_name(&ep->util.ep_fid.fid, info->src_addr,
+					  info->src_addrlen) :
+				 cudashm_address_generate(&endpoint->address);
+	if (!error)
+		error = cudashm_ep_init(ep);
+	if (error)
+		ofi_endpoint_close(&ep->util);
+	return error;
+}
+
+int cudashm_endpoint_open(struct fid_domain *domain, struct fi_info *info,
+			  struct fid_ep **fid, void *context)
+{
+	struct cudashm_endpoint *endpoint = calloc(1, sizeof(*endpoint));
+	const int error = endpoint ? init(endpoint, domain, info, context) :
+				     -FI_ENOMEM;
+
+	if (error) {
+		free(endpoint);
+		return error;
+	}
+	*fid = &endpoint->core.util.ep_fid;
+	(*fid)->fid.ops = &fid_ops;
+	(*fid)->ops = &cudashm_ep_ops;
+	(*fid)->cm = &cm_ops;
+	(*fid)->msg = &cudashm_msg_ops;
+	(*fid)->tagged = &cudashm_tagged_ops;
+	(*fid)->rma = &cudashm_rma_ops;
+	(*fid)->atomic = &cudashm_atomic_ops;
+	return 0;
+}

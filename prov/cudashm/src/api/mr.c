@@ -1,0 +1,205 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Memory regions. Registering pins and exports nothing, because MPI may
+ * register around every message.
+ */
+#include "api/api.h"
+#include "proto/rma.h"
+
+#define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+
+struct cudashm_mr {
+	struct fid_mr fid;
+	struct cudashm_domain *domain;
+	struct cudashm_region region;
+};
+
+static void revoke_access(struct cudashm_mr *mr)
+{
+	struct cudashm_domain *domain = mr->domain;
+	struct cudashm_endpoint *endpoint;
+
+	ofi_genlock_lock(&domain->util.lock);
+	ofi_mr_map_remove(&domain->util.mr_map, mr->fid.key);
+	ofi_genlock_unlock(&domain->util.lock);
+
+	pthread_mutex_lock(&domain->lock);
+	dlist_foreach_container(&domain->endpoints, struct cudashm_endpoint,
+				endpoint, entry) {
+		cudashm_ep_lock(&endpoint->core);
+		cudashm_rma_revoke(&endpoint->core, &mr->region);
+		cudashm_leave(&endpoint->core, 0);
+	}
+	pthread_mutex_unlock(&domain->lock);
+}
+
+static int close_mr(struct fid *fid)
+{
+	struct cudashm_mr *mr = container_of(fid, struct cudashm_mr, fid.fid);
+	struct util_cntr *counter = mr->region.counter;
+
+	if (mr->region.access & REMOTE_ACCESS)
+		revoke_access(mr);
+	if (counter)
+		ofi_atomic_dec32(&counter->ref);
+	ofi_atomic_dec32(&mr->domain->util.ref);
+	free(mr);
+	return 0;
+}
+
+static int bind_mr(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct cudashm_mr *mr = container_of(fid, struct cudashm_mr, fid.fid);
+	struct cudashm_counter *counter;
+	int error;
+
+	/* A region is open to all the domain's endpoints as it is. */
+	if (other->fclass == FI_CLASS_EP)
+		return 0;
+	if (other->fclass != FI_CLASS_CNTR || mr->region.counter)
+		return -FI_EINVAL;
+	if (flags != FI_REMOTE_WRITE)
+		return -FI_EBADFLAGS;
+	counter = container_of(other, struct cudashm_counter,
+			       util.cntr_fid.fid);
+	if (counter->util.domain != &mr->domain->util)
+		return -FI_EDOMAIN;
+	error = cudashm_cntr_watch_regions(counter);
+	if (error)
+		return error;
+	ofi_atomic_inc32(&counter->util.ref);
+	mr->region.counter = &counter->util;
+	return 0;
+}
+
+static int control(struct fid *fid, int command, void *argument)
+{
+	return command == FI_ENABLE ? 0 : -FI_ENOSYS;
+}
+
+static struct fi_ops fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = close_mr,
+	.bind = bind_mr,
+	.control = control,
+	.ops_open = fi_no_ops_open,
+};
+
+static int check(const struct fi_mr_attr *attr, uint64_t flags)
+{
+	if (flags & ~(FI_RMA_EVENT | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC))
+		return -FI_EBADFLAGS;
+	if (attr->iov_count != 1) {
+		CUDASHM_WARN("a region of %zu buffers, but mr_iov_limit is 1\n",
+			     attr->iov_count);
+		return -FI_EINVAL;
+	}
+	if (attr->mr_iov->iov_len >
+	    UINTPTR_MAX - (uintptr_t)attr->mr_iov->iov_base)
+		return -FI_EINVAL;
+	if (attr->iface != FI_HMEM_SYSTEM && attr->iface != FI_HMEM_CUDA) {
+		CUDASHM_WARN("only host and CUDA memory can be registered\n");
+		return -FI_ENOSYS;
+	}
+	return 0;
+}
+
+/* Only these need a key: Open MPI gives key 0 to all its local regions. */
+static int grant_access(struct cudashm_mr *mr, const struct fi_mr_attr *attr)
+{
+	struct util_domain *domain = &mr->domain->util;
+	int error;
+
+	if (domain->mr_map.mode & FI_MR_VIRT_ADDR)
+		mr->region.base = mr->region.address;
+	ofi_genlock_lock(&domain->lock);
+	error = ofi_mr_map_insert(&domain->mr_map, attr, &mr->fid.key,
+				  &mr->region, 0);
+	ofi_genlock_unlock(&domain->lock);
+	return error;
+}
+
+static int register_region(struct fid *fid, const struct fi_mr_attr *attr,
+			   uint64_t flags, struct fid_mr **registered)
+{
+	struct cudashm_mr *mr;
+	int error = check(attr, flags);
+
+	if (error)
+		return error;
+	mr = malloc(sizeof(*mr));
+	if (!mr)
+		return -FI_ENOMEM;
+	*mr = (struct cudashm_mr){
+		.fid = {{FI_CLASS_MR, attr->context, &fid_ops},
+			&mr->region.registration,
+			attr->requested_key},
+		.domain = container_of(fid, struct cudashm_domain,
+				       util.domain_fid.fid),
+		.region.registration.self = &mr->region.registration,
+		.region.address = (uintptr_t)attr->mr_iov->iov_base,
+		.region.length = attr->mr_iov->iov_len,
+		.region.access = attr->access,
+	};
+	error = cudashm_gpu_register(&mr->region.registration,
+				     attr->mr_iov->iov_base,
+				     attr->mr_iov->iov_len,
+				     attr->iface == FI_HMEM_CUDA);
+	if (!error && attr->access & REMOTE_ACCESS)
+		error = grant_access(mr, attr);
+	if (error) {
+		free(mr);
+		return error;
+	}
+	ofi_atomic_inc32(&mr->domain->util.ref);
+	*registered = &mr->fid;
+	return 0;
+}
+
+static int register_iov(struct fid *fid, const struct iovec *iov, size_t count,
+			uint64_t access, uint64_t offset, uint64_t key,
+			uint64_t flags, struct fid_mr **mr, void *context)
+{
+	const struct fi_mr_attr attr = {
+		.mr_iov = iov,
+		.iov_count = count,
+		.access = access,
+		.requested_key = key,
+		.context = context,
+	};
+
+	return register_region(fid, &attr, flags, mr);
+}
+
+/* An older program's structure is shorter than ours. */
+static int register_attr(struct fid *fid, const struct fi_mr_attr *given,
+			 uint64_t flags, struct fid_mr **mr)
+{
+	const struct util_domain *domain = container_of(fid, struct util_domain,
+							domain_fid.fid);
+	struct fi_mr_attr attr = {0};
+
+	if (!given)
+		return -FI_EINVAL;
+	memcpy(&attr, given, offsetof(struct fi_mr_attr, auth_key_size));
+	if (domain->info_domain_caps & FI_HMEM ||
+	    FI_VERSION_GE(domain->fabric->fabric_fid.api_version,
+			  FI_VERSION(1, 10)))
+		attr.iface = given->iface;
+	return register_region(fid, &attr, flags, mr);
+}
+
+static int register_buffer(struct fid *fid, const void *buffer, size_t length,
+			   uint64_t access, uint64_t offset, uint64_t key,
+			   uint64_t flags, struct fid_mr **mr, void *context)
+{
+	return register_iov(fid, &(struct iovec){(void *)buffer, length}, 1,
+			    access, offset, key, flags, mr, context);
+}
+
+struct fi_ops_mr cudashm_mr_ops = {
+	.size = sizeof(struct fi_ops_mr),
+	.reg = register_buffer,
+	.regv = register_iov,
+	.regattr = register_attr,
+};

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The plugin's entry point. */
+#include "api/api.h"
+
+static void cleanup(void)
+{
+	ofi_mem_fini();
+}
+
+struct fi_provider cudashm_provider = {
+	.name = CUDASHM_NAME,
+	.version = CUDASHM_PROVIDER_VERSION,
+	.getinfo = cudashm_getinfo,
+	.fabric = cudashm_fabric_open,
+	.cleanup = cleanup,
+};
+
+struct fi_provider *fi_prov_ini(void);
+
+FI_EXT_INI
+{
+	/* The core skips a provider older than the version that a program asks.
+	 */
+	cudashm_provider.fi_version = fi_version();
+	ofi_mem_init();
+#if CUDASHM_HAVE_OFI_PARAMS_INIT
+	ofi_params_init();
+#endif
+	cudashm_params_init();
+	return &cudashm_provider;
+}

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What every layer uses: libfabric's utility headers, logging and the clock. */
+#ifndef CUDASHM_BASE_BASE_H
+#define CUDASHM_BASE_BASE_H
+
+#include <ofi_util.h>
+#include <rdma/fi_ext_cudashm.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <time.h>
+
+extern struct fi_provider cudashm_provider;
+
+#define CUDASHM_WARN(...) FI_WARN(&cudashm_provider, FI_LOG_CORE, __VA_ARGS__)
+#define CUDASHM_WARN_ONCE(...) \
+	FI_WARN_ONCE(&cudashm_provider, FI_LOG_CORE, __VA_ARGS__)
+#define CUDASHM_INFO(...) FI_INFO(&cudashm_provider, FI_LOG_CORE, __VA_ARGS__)
+
+#define CUDASHM_HOT static inline __attribute__((always_inline))
+#define CUDASHM_COLD __attribute__((cold, noinline))
+
+#define cudashm_load(object) atomic_load_explicit(object, memory_order_relaxed)
+#define cudashm_store(object, value) \
+	atomic_store_explicit(object, value, memory_order_relaxed)
+#define cudashm_load_acquire(object) \
+	atomic_load_explicit(object, memory_order_acquire)
+#define cudashm_store_release(object, value) \
+	atomic_store_explicit(object, value, memory_order_release)
+
+#define cudashm_first(list, type, member) \
+	(dlist_empty(list) ? NULL : container_of((list)->next, type, member))
+
+#define CUDASHM_US 1000ULL
+#define CUDASHM_MS (1000 * CUDASHM_US)
+
+static inline uint64_t cudashm_now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000 * CUDASHM_MS + now.tv_nsec;
+}
+
+static inline void cudashm_count(struct fi_cudashm_stats *stats,
+				 enum fi_cudashm_path path, bool first_piece,
+				 size_t bytes)
+{
+	stats->path[path].operations += first_piece;
+	stats->path[path].bytes += bytes;
+}
+
+#endif

@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Registers the settings with libfabric and parses them. */
+#include "base/params.h"
+
+#include <ctype.h>
+
+struct cudashm_params cudashm_params = {
+	.eager_limit = 32 << 10,
+	.unexpected_limit = 256 << 20,
+	.valid = true,
+};
+
+static const char *skip_spaces(const char *text)
+{
+	while (isspace((unsigned char)*text))
+		text++;
+	return text;
+}
+
+static bool is_word(const char *text, const char *word)
+{
+	text = skip_spaces(text);
+	return !strncasecmp(text, word, strlen(word)) &&
+	       !*skip_spaces(text + strlen(word));
+}
+
+bool cudashm_parse_size(const char *text, size_t *size)
+{
+	static const char prefixes[] = "kmgt";
+	unsigned long long number;
+	const char *unit, *prefix;
+	unsigned int shift = 0;
+	char *end;
+
+	if (!isdigit((unsigned char)*skip_spaces(text)))
+		return false;
+	errno = 0;
+	number = strtoull(text, &end, 10);
+	unit = skip_spaces(end);
+	prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
+	if (prefix) {
+		shift = 10 * (prefix - prefixes + 1);
+		unit++;
+	}
+	if (errno || number > SIZE_MAX >> shift)
+		return false;
+	*size = number << shift;
+	return is_word(unit, "") || is_word(unit, "b") ||
+	       (prefix && is_word(unit, "ib"));
+}
+
+/* Returns NULL if the setting is absent or blank. */
+static const char *define(const char *name, const char *help)
+{
+	char *text = NULL;
+
+	fi_param_define(&cudashm_provider, name, FI_PARAM_STRING, "%s", help);
+	fi_param_get_str(&cudashm_provider, name, &text);
+	return text && !is_word(text, "") ? text : NULL;
+}
+
+/* Not through the log, which is silent by default and would hide the cause. */
+static void refuse(const char *name, const char *text, const char *expected)
+{
+	fputs("cudashm: FI_CUDASHM_", stderr);
+	while (*name)
+		fputc(toupper((unsigned char)*name++), stderr);
+	fprintf(stderr, " is \"%s\", but must be %s\n", text, expected);
+	cudashm_params.valid = false;
+}
+
+static void define_size(const char *name, const char *help, size_t *size,
+			size_t least)
+{
+	const char *text = define(name, help);
+	char expected[80];
+
+	if (!text || (cudashm_parse_size(text, size) && *size >= least))
+		return;
+	snprintf(expected, sizeof(expected),
+		 "a size such as 64k or 2M, of at least %zu bytes", least);
+	refuse(name, text, expected);
+}
+
+/* Returns the index of the word that was given, or else 0. */
+static int define_choice(const char *name, const char *help,
+			 const char *const *words, const char *expected)
+{
+	const char *text = define(name, help);
+
+	if (!text)
+		return 0;
+	for (int i = 0; words[i]; i++) {
+		if (is_word(text, words[i]))
+			return i;
+	}
+	refuse(name, text, expected);
+	return 0;
+}
+
+static bool define_switch(const char *name, const char *help)
+{
+	static const char *const words[] = {"0",  "1",	   "no",   "yes", "off",
+					    "on", "false", "true", NULL};
+
+	return define_choice(name, help, words, "yes or no") % 2;
+}
+
+void cudashm_params_init(void)
+{
+	static const char *const host_copies[] = {"auto", "ring", "cma", NULL};
+
+	define_size("eager_limit",
+		    "Largest send that completes without a matching receive "
+		    "(default: 32k)",
+		    &cudashm_params.eager_limit, CUDASHM_INJECT_SIZE);
+	define_size("unexpected_limit",
+		    "Bytes of unmatched messages that an endpoint stores "
+		    "before their senders must keep them (default: 256M)",
+		    &cudashm_params.unexpected_limit, 0);
+	cudashm_params.host_copy = define_choice(
+		"host_copy",
+		"How large host messages move: ring, cma, or auto to use "
+		"whichever measures faster (default: auto)",
+		host_copies, "auto, ring or cma");
+	cudashm_params.stats = define_switch(
+		"stats", "Print each endpoint's path counters to stderr when "
+			 "it closes (default: no)");
+}

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The FI_CUDASHM_* settings, read once when the plugin loads. */
+#ifndef CUDASHM_BASE_PARAMS_H
+#define CUDASHM_BASE_PARAMS_H
+
+#include "base/base.h"
+
+enum cudashm_host_copy {
+	CUDASHM_HOST_COPY_AUTO,
+	CUDASHM_HOST_COPY_RING,
+	CUDASHM_HOST_COPY_CMA,
+};
+
+/* The largest inject, and so the smallest eager limit. */
+#define CUDASHM_INJECT_SIZE 1024
+
+struct cudashm_params {
+	size_t eager_limit;
+	size_t unexpected_limit;
+	enum cudashm_host_copy host_copy;
+	bool stats;
+	/* False if a setting was bad; the provider then offers nothing. */
+	bool valid;
+};
+
+extern struct cudashm_params cudashm_params;
+
+void cudashm_params_init(void);
+
+/* Accepts such as "4096", " 64k" and "2 MiB". */
+bool cudashm_parse_size(const char *text, size_t *size);
+
+#endif

@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Sealed memfds. */
+#include "base/segment.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
+
+static int map(int fd, size_t size, void **memory)
+{
+	void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
+			    0);
+
+	if (mapped == MAP_FAILED)
+		return -FI_ENOMEM;
+	/* A forked child must not keep the memory alive. */
+	madvise(mapped, size, MADV_DONTFORK);
+	*memory = mapped;
+	return 0;
+}
+
+int cudashm_segment_create(const char *label, size_t size, void **memory)
+{
+	int fd = memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	int error;
+
+	if (fd < 0 || ftruncate(fd, (off_t)size) ||
+	    fcntl(fd, F_ADD_SEALS, SEALS))
+		error = -errno;
+	else
+		error = map(fd, size, memory);
+	if (!error)
+		return fd;
+
+	CUDASHM_WARN("cannot create %zu bytes of shared memory: %s\n", size,
+		     strerror(-error));
+	if (fd >= 0)
+		close(fd);
+	return error;
+}
+
+int cudashm_segment_map(int fd, size_t size, void **memory)
+{
+	const int seals = fcntl(fd, F_GET_SEALS);
+	struct stat status;
+
+	if (seals < 0 || (seals & SEALS) != SEALS || fstat(fd, &status) ||
+	    status.st_size != (off_t)size)
+		return -FI_EINVAL;
+	return map(fd, size, memory);
+}
+
+void cudashm_segment_unmap(void *memory, size_t size)
+{
+	if (memory)
+		munmap(memory, size);
+}

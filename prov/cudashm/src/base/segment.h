@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Shared memory that has no name and disappears with its last user. */
+#ifndef CUDASHM_BASE_SEGMENT_H
+#define CUDASHM_BASE_SEGMENT_H
+
+#include "base/base.h"
+
+/* Pages are zero, and cost nothing until touched. Returns the descriptor. */
+int cudashm_segment_create(const char *label, size_t size, void **memory);
+
+/* Returns -FI_EINVAL for a segment that its sender could still shrink. */
+int cudashm_segment_map(int fd, size_t size, void **memory);
+
+/* `memory` may be NULL. */
+void cudashm_segment_unmap(void *memory, size_t size);
+
+#endif

@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The layout of every segment that another process maps. Nothing here is a
+ * pointer, and whatever a peer can write is checked before use. Any change to
+ * this file or to proto/wire.h needs a new CUDASHM_WIRE_VERSION.
+ */
+#ifndef CUDASHM_BASE_SHARED_H
+#define CUDASHM_BASE_SHARED_H
+
+#include "base/thread.h"
+
+#define CUDASHM_WIRE_VERSION 1
+
+#define CUDASHM_LINE 64
+/* Prefetchers fetch lines in pairs, so different writers keep this far apart.
+ */
+#define CUDASHM_LINE_PAIR 128
+
+/* A ring's segment: this structure, then frames. One writer, one reader. */
+struct cudashm_ring_control {
+	/* Reader: offset of the first frame that it has not finished with. */
+	_Alignas(CUDASHM_LINE_PAIR) _Atomic uint32_t tail;
+	/* Reader: copies that it has under way in the writer's buffers. */
+	_Atomic uint32_t visits;
+
+	/* CUDASHM_RING_* requests; rarely written, and then by either side. */
+	_Alignas(CUDASHM_LINE_PAIR) _Atomic uint32_t to_writer;
+	_Atomic uint32_t to_reader;
+	/* Reader: which of its bells stands for this ring. */
+	_Atomic uint32_t bell;
+};
+
+enum {
+	/* Wake me at your next frame, or when you next make room. */
+	CUDASHM_RING_WAKE = 1 << 0,
+	/* I may sleep, so fence before you look for CUDASHM_RING_WAKE. */
+	CUDASHM_RING_FENCE = 1 << 1,
+	/* To the writer: I store too many unmatched messages. */
+	CUDASHM_RING_CONGESTED = 1 << 2,
+	/* I have left this ring. */
+	CUDASHM_RING_GONE = 1 << 3,
+};
+
+#define CUDASHM_RING_START ((uint32_t)sizeof(struct cudashm_ring_control))
+#define CUDASHM_RING_MIN (4U << 10)
+#define CUDASHM_RING_MAX (256U << 10)
+
+/* Sends, reads, writes and atomics that one endpoint can have unfinished. */
+#define CUDASHM_MAX_INITIATED (1U << 20)
+
+/* An endpoint's segment, mapped by every peer. */
+struct cudashm_endpoint_page {
+	/* Peers set a bit after writing to a ring that is not being polled. */
+	_Alignas(CUDASHM_LINE_PAIR) _Atomic uint64_t bells;
+	/* Set by the owner; whoever clears it must wake the owner. */
+	_Atomic uint32_t asleep;
+
+	_Alignas(CUDASHM_LINE_PAIR) cudashm_lifeline lifeline;
+	/* Owner: tells an orderly close from a death. */
+	_Atomic uint32_t closed;
+
+	/* One for each operation that the owner initiates; see proto/claim.h.
+	 */
+	_Alignas(CUDASHM_LINE_PAIR) _Atomic uint64_t
+		claims[CUDASHM_MAX_INITIATED];
+};
+
+#define CUDASHM_MAX_EXPORTS (1U << 16)
+
+struct cudashm_gpu_uuid {
+	uint8_t bytes[16];
+};
+
+/* One GPU allocation that peers may map. Only the owner writes it. */
+struct cudashm_export_record {
+	/* Stored last, and never reused; 0 once the allocation is gone. */
+	_Atomic uint64_t id;
+	uint64_t base;
+	uint64_t size;
+	struct cudashm_gpu_uuid gpu;
+	uint8_t handle[64];
+	uint8_t reserved[24];
+};
+
+/* A process's segment, mapped by every peer. */
+struct cudashm_directory {
+	/* Random, because process IDs repeat across namespaces and over time.
+	 */
+	_Alignas(CUDASHM_LINE_PAIR) uint64_t process;
+	cudashm_lifeline lifeline;
+
+	/* Indexed by id modulo CUDASHM_MAX_EXPORTS. */
+	_Alignas(CUDASHM_LINE_PAIR) struct cudashm_export_record
+		exports[CUDASHM_MAX_EXPORTS];
+};
+
+_Static_assert(CUDASHM_RING_START == 256, "wire layout");
+_Static_assert(offsetof(struct cudashm_endpoint_page, claims) == 256,
+	       "wire layout");
+_Static_assert(sizeof(struct cudashm_export_record) == 128, "wire layout");
+_Static_assert(offsetof(struct cudashm_directory, exports) == 128,
+	       "wire layout");
+
+#endif

@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Makes, resolves and prints addresses. */
+#include "link/address.h"
+
+#include <netdb.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+#define SCHEME "cudashm://"
+#define DIGITS 16
+
+/* FNV-1a. */
+static uint64_t hash(const void *bytes, size_t size, uint64_t seed)
+{
+	uint64_t value = 0xcbf29ce484222325 ^ seed;
+
+	for (size_t i = 0; i < size; i++)
+		value = (value ^ ((const uint8_t *)bytes)[i]) * 0x100000001b3;
+	return value;
+}
+
+/* Abstract sockets belong to one network namespace of one running kernel. */
+static uint64_t this_node(void)
+{
+	FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+	struct stat namespace = {0};
+	char boot[36] = "";
+	size_t size = 0;
+
+	if (file) {
+		size = fread(boot, 1, sizeof(boot), file);
+		fclose(file);
+	}
+	stat("/proc/self/ns/net", &namespace);
+	return hash(boot, size, namespace.st_ino);
+}
+
+int cudashm_address_generate(struct cudashm_address *address)
+{
+	cudashm_address_resolve(address, NULL, NULL, false);
+	return getentropy(address->id, sizeof(address->id)) ? -errno : 0;
+}
+
+static bool is_own_ip_address(const struct addrinfo *ip)
+{
+	const int probe = socket(ip->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	bool own;
+
+	if (probe < 0)
+		return false;
+	own = !bind(probe, ip->ai_addr, ip->ai_addrlen);
+	close(probe);
+	return own;
+}
+
+static int resolve_host(const char *host, bool numeric, uint64_t *node)
+{
+	const struct addrinfo hints = {
+		.ai_socktype = SOCK_DGRAM,
+		.ai_flags = numeric ? AI_NUMERICHOST : 0,
+	};
+	struct addrinfo *ip;
+	const int error = getaddrinfo(host, NULL, &hints, &ip);
+
+	if (error) {
+		CUDASHM_INFO("cannot resolve %s: %s\n", host,
+			     gai_strerror(error));
+		return -FI_ENODATA;
+	}
+	if (!is_own_ip_address(ip))
+		*node = hash(ip->ai_addr, ip->ai_addrlen, 0);
+	freeaddrinfo(ip);
+	return 0;
+}
+
+static int parse(struct cudashm_address *address, const char *text)
+{
+	uint64_t *const fields[] = {&address->node, &address->id[0],
+				    &address->id[1]};
+	char *end;
+
+	for (size_t i = 0; i < ARRAY_SIZE(fields); i++, text = end + 1) {
+		*fields[i] = strtoull(text, &end, 16);
+		if (end != text + DIGITS ||
+		    *end != (i + 1 < ARRAY_SIZE(fields) ? ':' : '\0'))
+			return -FI_ENODATA;
+	}
+	return 0;
+}
+
+int cudashm_address_resolve(struct cudashm_address *address, const char *node,
+			    const char *service, bool numeric)
+{
+	*address = (struct cudashm_address){
+		.version = CUDASHM_WIRE_VERSION,
+		.node = this_node(),
+	};
+	if (node && !strncmp(node, SCHEME, strlen(SCHEME)))
+		return parse(address, node + strlen(SCHEME));
+	/* As for a port, "0" asks for any. */
+	if (service && *service && strcmp(service, "0"))
+		address->id[1] = hash(service, strlen(service), 0);
+	return node ? resolve_host(node, numeric, &address->node) : 0;
+}
+
+bool cudashm_address_is_wildcard(const struct cudashm_address *address)
+{
+	return !address->id[0] && !address->id[1];
+}
+
+bool cudashm_address_is_valid(const struct cudashm_address *address)
+{
+	if (address->version == CUDASHM_WIRE_VERSION)
+		return true;
+	CUDASHM_WARN("not an address of this cudashm release: its wire version "
+		     "is %u, and ours %u\n",
+		     address->version, CUDASHM_WIRE_VERSION);
+	return false;
+}
+
+bool cudashm_address_is_local(const struct cudashm_address *address)
+{
+	return address->node == this_node();
+}
+
+const char *cudashm_address_format(const struct cudashm_address *address,
+				   char text[CUDASHM_ADDRESS_TEXT_SIZE])
+{
+	snprintf(text, CUDASHM_ADDRESS_TEXT_SIZE,
+		 SCHEME "%0*" PRIx64 ":%0*" PRIx64 ":%0*" PRIx64, DIGITS,
+		 address->node, DIGITS, address->id[0], DIGITS, address->id[1]);
+	return text;
+}

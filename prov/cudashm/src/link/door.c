@@ -1,0 +1,320 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Both halves of the handshake, and the thread that answers. */
+#include "link/door.h"
+
+#include "base/segment.h"
+#include "link/socket.h"
+
+#include <sys/epoll.h>
+
+/* The hello is the caller's address with these; the answer, ours with a page.
+ */
+enum {
+	RING_FD,
+	PAGE_FD,
+	DIRECTORY_FD,
+	HELLO_FDS
+};
+
+static bool may_pass(int error)
+{
+	return error == -FI_EAGAIN || error == -FI_EMFILE ||
+	       error == -FI_ENOMEM;
+}
+
+static int map_page(int fd, struct cudashm_endpoint_page **page)
+{
+	return cudashm_segment_map(fd, sizeof(**page), (void **)page);
+}
+
+void cudashm_visitor_release(struct cudashm_visitor *visitor)
+{
+	cudashm_segment_unmap(visitor->ring, CUDASHM_RING_MAX);
+	cudashm_segment_unmap(visitor->page, sizeof(*visitor->page));
+	if (visitor->owner)
+		cudashm_owner_put(visitor->owner);
+	visitor->ring = NULL;
+	visitor->page = NULL;
+	visitor->owner = NULL;
+}
+
+static int hear_hello(struct cudashm_arrival *caller)
+{
+	struct cudashm_visitor *visitor = &caller->visitor;
+	int fds[HELLO_FDS];
+	int error = cudashm_socket_peek(caller->socket, &caller->address,
+					sizeof(caller->address), fds,
+					HELLO_FDS);
+
+	if (error)
+		return error;
+	if (!cudashm_address_is_valid(&caller->address))
+		error = -FI_EINVAL;
+	if (!error)
+		error = cudashm_segment_map(fds[RING_FD], CUDASHM_RING_MAX,
+					    (void **)&visitor->ring);
+	if (!error)
+		error = map_page(fds[PAGE_FD], &visitor->page);
+	if (!error)
+		error = cudashm_owner_attach(fds[DIRECTORY_FD],
+					     &visitor->owner);
+	for (int i = 0; i < HELLO_FDS; i++)
+		close(fds[i]);
+	return error;
+}
+
+static void hang_up(struct cudashm_door *door, struct cudashm_arrival *caller)
+{
+	/* Closing with the hello unread would destroy our answer too. */
+	cudashm_socket_drain(caller->socket);
+	epoll_ctl(door->epoll, EPOLL_CTL_DEL, caller->socket, NULL);
+	close(caller->socket);
+	dlist_remove(&caller->entry);
+}
+
+static void ring_own_bell(struct cudashm_door *door)
+{
+	atomic_fetch_or(&door->page->bells, 1ULL << CUDASHM_DOOR_BELL);
+}
+
+static void admit(struct cudashm_door *door, struct cudashm_arrival *caller)
+{
+	int error = hear_hello(caller);
+
+	if (!error) {
+		error = cudashm_socket_send(caller->socket, &door->address,
+					    sizeof(door->address),
+					    &door->page_fd, 1);
+		/* A caller that has left may have left messages too. */
+		if (!may_pass(error))
+			error = 0;
+	}
+	if (error)
+		cudashm_visitor_release(&caller->visitor);
+	if (may_pass(error))
+		return;
+
+	hang_up(door, caller);
+	if (error) {
+		free(caller);
+		return;
+	}
+	dlist_insert_tail(&caller->entry, &door->arrivals);
+	ring_own_bell(door);
+	cudashm_door_wake(door, door->page, &door->address);
+}
+
+/* Edge-triggered, so that a shortage is retried at the next tick, not at once.
+ */
+static int watch(struct cudashm_door *door, int fd)
+{
+	struct epoll_event event = {.events = EPOLLIN | EPOLLET};
+
+	return epoll_ctl(door->epoll, EPOLL_CTL_ADD, fd, &event) ? -errno : 0;
+}
+
+static bool accept_one(struct cudashm_door *door)
+{
+	struct cudashm_arrival *caller = calloc(1, sizeof(*caller));
+
+	if (!caller)
+		return false;
+	caller->socket = accept4(door->listener, NULL, NULL,
+				 SOCK_NONBLOCK | SOCK_CLOEXEC);
+	if (caller->socket < 0) {
+		free(caller);
+		return false;
+	}
+	if (cudashm_socket_check_peer(caller->socket, &caller->visitor.pid)) {
+		close(caller->socket);
+		free(caller);
+		return true;
+	}
+	watch(door, caller->socket);
+	dlist_insert_tail(&caller->entry, &door->callers);
+	admit(door, caller);
+	return true;
+}
+
+void cudashm_door_serve(struct cudashm_door *door)
+{
+	struct cudashm_arrival *caller;
+	struct dlist_entry *next;
+
+	pthread_mutex_lock(&door->lock);
+	dlist_foreach_container_safe(&door->callers, struct cudashm_arrival,
+				     caller, entry, next)
+		admit(door, caller);
+	while (accept_one(door))
+		;
+	pthread_mutex_unlock(&door->lock);
+}
+
+static void tick(struct cudashm_door *door)
+{
+	atomic_fetch_add(&door->ticks, 1);
+	ring_own_bell(door);
+	if (cudashm_load(&door->tick_wakes))
+		cudashm_door_wake(door, door->page, &door->address);
+}
+
+static void attend(void *argument)
+{
+	struct cudashm_door *door = argument;
+	uint64_t next_tick = ofi_gettime_ms() + CUDASHM_TICK_MS;
+	struct epoll_event events[16];
+
+	while (!cudashm_load(&door->stopping)) {
+		const uint64_t now = ofi_gettime_ms();
+
+		if (now >= next_tick) {
+			tick(door);
+			next_tick = now + CUDASHM_TICK_MS;
+		}
+		epoll_wait(door->epoll, events, ARRAY_SIZE(events),
+			   (int)(next_tick - now));
+		cudashm_door_serve(door);
+	}
+}
+
+static void release(struct cudashm_door *door)
+{
+	const int fds[] = {door->epoll, door->listener, door->alarm,
+			   door->page_fd};
+
+	for (size_t i = 0; i < ARRAY_SIZE(fds); i++) {
+		if (fds[i] >= 0)
+			close(fds[i]);
+	}
+	cudashm_segment_unmap(door->page, sizeof(*door->page));
+	pthread_mutex_destroy(&door->lock);
+}
+
+static int open_descriptors(struct cudashm_door *door)
+{
+	door->listener = cudashm_socket_listen(&door->address);
+	if (door->listener < 0)
+		return door->listener;
+	door->alarm = cudashm_socket_open_alarm(&door->address);
+	if (door->alarm < 0)
+		return door->alarm;
+	door->page_fd = cudashm_segment_create(
+		"cudashm-endpoint", sizeof(*door->page), (void **)&door->page);
+	if (door->page_fd < 0)
+		return door->page_fd;
+	door->epoll = epoll_create1(EPOLL_CLOEXEC);
+	return door->epoll < 0 ? -errno : watch(door, door->listener);
+}
+
+int cudashm_door_open(struct cudashm_door *door,
+		      const struct cudashm_address *address)
+{
+	char text[CUDASHM_ADDRESS_TEXT_SIZE];
+	int error;
+
+	*door = (struct cudashm_door){
+		.address = *address,
+		.alarm = -1,
+		.page_fd = -1,
+		.epoll = -1,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+	};
+	dlist_init(&door->callers);
+	dlist_init(&door->arrivals);
+
+	error = open_descriptors(door);
+	if (!error)
+		error = cudashm_thread_start(&door->thread, "cudashm-door",
+					     attend, door,
+					     &door->page->lifeline);
+	if (error) {
+		CUDASHM_WARN("cannot listen as %s: %s\n",
+			     cudashm_address_format(address, text),
+			     strerror(-error));
+		release(door);
+	}
+	return error;
+}
+
+void cudashm_door_close(struct cudashm_door *door)
+{
+	struct cudashm_arrival *arrival;
+
+	cudashm_store(&door->stopping, true);
+	/* Refuses further callers, and ends the thread's wait. */
+	shutdown(door->listener, SHUT_RDWR);
+	pthread_join(door->thread, NULL);
+
+	while ((arrival = cudashm_first(&door->callers, struct cudashm_arrival,
+					entry))) {
+		hang_up(door, arrival);
+		dlist_insert_tail(&arrival->entry, &door->arrivals);
+	}
+	while ((arrival = cudashm_door_next(door))) {
+		cudashm_visitor_release(&arrival->visitor);
+		cudashm_door_dismiss(door, arrival);
+	}
+	release(door);
+}
+
+struct cudashm_arrival *cudashm_door_next(struct cudashm_door *door)
+{
+	struct cudashm_arrival *arrival;
+
+	pthread_mutex_lock(&door->lock);
+	arrival = cudashm_first(&door->arrivals, struct cudashm_arrival, entry);
+	pthread_mutex_unlock(&door->lock);
+	return arrival;
+}
+
+void cudashm_door_dismiss(struct cudashm_door *door,
+			  struct cudashm_arrival *arrival)
+{
+	pthread_mutex_lock(&door->lock);
+	dlist_remove(&arrival->entry);
+	pthread_mutex_unlock(&door->lock);
+	free(arrival);
+}
+
+int cudashm_door_call(struct cudashm_door *door,
+		      const struct cudashm_address *peer, int ring_fd)
+{
+	const int fds[HELLO_FDS] = {
+		[RING_FD] = ring_fd,
+		[PAGE_FD] = door->page_fd,
+		[DIRECTORY_FD] = cudashm_owner_own_fd(),
+	};
+	const int socket = cudashm_socket_connect(peer);
+	int error;
+
+	if (socket < 0)
+		return socket;
+	error = cudashm_socket_send(socket, &door->address,
+				    sizeof(door->address), fds, HELLO_FDS);
+	if (!error)
+		return socket;
+	close(socket);
+	return error;
+}
+
+int cudashm_door_hear_answer(int socket, struct cudashm_endpoint_page **page)
+{
+	struct cudashm_address address;
+	int fd;
+	int error = cudashm_socket_peek(socket, &address, sizeof(address), &fd,
+					1);
+
+	if (!error) {
+		error = map_page(fd, page);
+		close(fd);
+	}
+	return may_pass(error) ? -FI_EAGAIN : error;
+}
+
+void cudashm_door_wake(struct cudashm_door *door,
+		       struct cudashm_endpoint_page *page,
+		       const struct cudashm_address *address)
+{
+	if (atomic_load(&page->asleep) && atomic_exchange(&page->asleep, false))
+		cudashm_socket_ring_alarm(door->alarm, address);
+}

@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Where local peers introduce themselves. A caller connects, sends its address,
+ * a ring and its own segments, receives our page and hangs up, so a peer costs
+ * no descriptor. A thread answers, which keeps system calls out of the polling
+ * loop; it also holds the endpoint's lifeline and keeps time.
+ */
+#ifndef CUDASHM_LINK_DOOR_H
+#define CUDASHM_LINK_DOOR_H
+
+#include "link/address.h"
+#include "mem/owner.h"
+
+#define CUDASHM_TICK_MS 250
+
+/* The bit of cudashm_endpoint_page.bells that the door itself rings. */
+#define CUDASHM_DOOR_BELL 63
+
+/* What a caller brought. */
+struct cudashm_visitor {
+	struct cudashm_ring_control *ring;
+	struct cudashm_endpoint_page *page;
+	struct cudashm_owner *owner;
+	pid_t pid;
+};
+
+struct cudashm_arrival {
+	struct dlist_entry entry;
+	int socket;
+	struct cudashm_address address;
+	struct cudashm_visitor visitor;
+};
+
+struct cudashm_door {
+	struct cudashm_endpoint_page *page;
+	struct cudashm_address address;
+	/* Readable after a wake-up. */
+	int alarm;
+	int page_fd;
+	int listener;
+	int epoll;
+
+	pthread_t thread;
+	_Atomic bool stopping;
+	_Atomic uint32_t ticks;
+	/* Whether a sleeping owner has peers to check at each tick. */
+	_Atomic bool tick_wakes;
+
+	pthread_mutex_t lock;
+	struct dlist_entry callers;
+	struct dlist_entry arrivals;
+};
+
+int cudashm_door_open(struct cudashm_door *door,
+		      const struct cudashm_address *address);
+void cudashm_door_close(struct cudashm_door *door);
+
+/* Admits, on the calling thread, everybody who has called so far. */
+void cudashm_door_serve(struct cudashm_door *door);
+
+/* The oldest arrival, which stays queued until it is dismissed; or NULL. */
+struct cudashm_arrival *cudashm_door_next(struct cudashm_door *door);
+/* The caller has taken over the arrival's visitor. */
+void cudashm_door_dismiss(struct cudashm_door *door,
+			  struct cudashm_arrival *arrival);
+
+void cudashm_visitor_release(struct cudashm_visitor *visitor);
+
+/* Hands a ring to a peer. Returns the socket on which its page will come. */
+int cudashm_door_call(struct cudashm_door *door,
+		      const struct cudashm_address *peer, int ring_fd);
+/* -FI_EAGAIN until the peer has answered. */
+int cudashm_door_hear_answer(int socket, struct cudashm_endpoint_page **page);
+
+/* Wakes the owner of `page` if it sleeps. */
+void cudashm_door_wake(struct cudashm_door *door,
+		       struct cudashm_endpoint_page *page,
+		       const struct cudashm_address *address);
+
+#endif

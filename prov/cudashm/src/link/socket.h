@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Abstract Unix sockets, named after an endpoint's address. They carry
+ * descriptors and wake-ups, never data. None of them blocks.
+ */
+#ifndef CUDASHM_LINK_SOCKET_H
+#define CUDASHM_LINK_SOCKET_H
+
+#include "link/address.h"
+
+#define CUDASHM_SOCKET_MAX_FDS 3
+
+/* These return a descriptor or a negative error. */
+int cudashm_socket_listen(const struct cudashm_address *address);
+int cudashm_socket_open_alarm(const struct cudashm_address *address);
+/* -FI_EAGAIN if the listener is busy; -FI_EACCES if it is another user's. */
+int cudashm_socket_connect(const struct cudashm_address *address);
+
+/* Fails for another user. `pid` is 0 if our namespace cannot see it. */
+int cudashm_socket_check_peer(int socket, pid_t *pid);
+
+int cudashm_socket_send(int socket, const void *message, size_t size,
+			const int *fds, size_t fd_count);
+
+/*
+ * Reads a message of exactly this size and this many descriptors, and leaves
+ * it queued, so that running out of descriptors or memory loses nothing.
+ * -FI_EAGAIN and -FI_EMFILE are worth another try.
+ */
+int cudashm_socket_peek(int socket, void *message, size_t size, int *fds,
+			size_t fd_count);
+
+/* Discards whatever is queued. */
+void cudashm_socket_drain(int socket);
+
+/* Makes the alarm socket of `address` readable. */
+void cudashm_socket_ring_alarm(int own_alarm,
+			       const struct cudashm_address *address);
+
+#endif

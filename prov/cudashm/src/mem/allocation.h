@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What the driver says of a pointer. */
+#ifndef CUDASHM_MEM_ALLOCATION_H
+#define CUDASHM_MEM_ALLOCATION_H
+
+#include "mem/buffer.h"
+#include "mem/driver.h"
+
+struct cudashm_allocation {
+	enum cudashm_memory memory;
+	/* NULL for memory that belongs to a device rather than a context. */
+	CUcontext context;
+	int ordinal;
+	/* Never reused in this process, unlike the address. */
+	unsigned long long buffer_id;
+	CUdeviceptr base;
+	size_t size;
+	bool has_ipc_handle;
+};
+
+/* 0 if `address` is not CUDA's. */
+unsigned long long cudashm_allocation_id(uint64_t address);
+
+#endif

@@ -1,0 +1,144 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* A user's buffer: where its bytes are, and what kind of memory holds them. */
+#ifndef CUDASHM_MEM_BUFFER_H
+#define CUDASHM_MEM_BUFFER_H
+
+#include "base/base.h"
+
+#define CUDASHM_IOV_LIMIT 4
+
+enum cudashm_memory {
+	CUDASHM_MEMORY_HOST,
+	/* Host memory that the GPU can address too. */
+	CUDASHM_MEMORY_PINNED,
+	/* Memory that only the GPU may touch. Managed memory counts as such. */
+	CUDASHM_MEMORY_DEVICE,
+	CUDASHM_MEMORY_KINDS,
+};
+
+/* Sent to peers as it is. */
+struct cudashm_span {
+	uint64_t address;
+	uint64_t length;
+	/* Names a record in the owner's directory, or is 0. */
+	uint64_t export_id;
+};
+
+struct cudashm_engine;
+
+struct cudashm_buffer {
+	size_t length;
+	/* No span is empty. */
+	uint8_t count;
+	uint8_t memory;
+	/* Copies this buffer, unless it is plain host memory or a peer's. */
+	struct cudashm_engine *engine;
+	struct cudashm_span spans[CUDASHM_IOV_LIMIT];
+};
+
+CUDASHM_HOT void cudashm_buffer_clear(struct cudashm_buffer *buffer)
+{
+	buffer->length = 0;
+	buffer->count = 0;
+	buffer->memory = CUDASHM_MEMORY_HOST;
+	buffer->engine = NULL;
+}
+
+CUDASHM_HOT void cudashm_buffer_append(struct cudashm_buffer *buffer,
+				       const void *address, size_t length)
+{
+	buffer->spans[buffer->count] = (struct cudashm_span){(uintptr_t)address,
+							     length, 0};
+	buffer->count += length != 0;
+	buffer->length += length;
+}
+
+CUDASHM_HOT void cudashm_buffer_wrap_host(struct cudashm_buffer *buffer,
+					  const void *address, size_t length)
+{
+	cudashm_buffer_clear(buffer);
+	cudashm_buffer_append(buffer, address, length);
+}
+
+CUDASHM_HOT bool cudashm_buffer_on_device(const struct cudashm_buffer *buffer)
+{
+	return buffer->memory == CUDASHM_MEMORY_DEVICE;
+}
+
+/* The contiguous bytes from `offset`, up to `limit`. `offset` must be inside.
+ */
+CUDASHM_HOT struct cudashm_span
+cudashm_buffer_run(const struct cudashm_buffer *buffer, size_t offset,
+		   size_t limit)
+{
+	const struct cudashm_span *span = buffer->spans;
+
+	for (; offset >= span->length; span++)
+		offset -= span->length;
+	return (struct cudashm_span){span->address + offset,
+				     MIN(span->length - offset, limit),
+				     span->export_id};
+}
+
+/* memcpy, without the call for the sizes that decide the message rate. */
+CUDASHM_HOT void cudashm_copy_small(void *to, const void *from, size_t length)
+{
+	if (length >= 8 && length <= 16) {
+		memcpy(to, from, 8);
+		memcpy((char *)to + length - 8, (const char *)from + length - 8,
+		       8);
+	} else if (length) {
+		memcpy(to, from, length);
+	}
+}
+
+/* For memory that the CPU can touch. The range must be inside the buffer. */
+CUDASHM_HOT void cudashm_buffer_copy(const struct cudashm_buffer *buffer,
+				     size_t offset, void *bytes, size_t length,
+				     bool into_buffer)
+{
+	for (size_t done = 0; done < length;) {
+		const struct cudashm_span run = cudashm_buffer_run(
+			buffer, offset + done, length - done);
+		char *outside = (char *)bytes + done;
+
+		cudashm_copy_small(into_buffer ? (char *)run.address : outside,
+				   into_buffer ? outside : (char *)run.address,
+				   run.length);
+		done += run.length;
+	}
+}
+
+CUDASHM_HOT void cudashm_buffer_read(const struct cudashm_buffer *buffer,
+				     size_t offset, void *to, size_t length)
+{
+	cudashm_buffer_copy(buffer, offset, to, length, false);
+}
+
+CUDASHM_HOT void cudashm_buffer_write(const struct cudashm_buffer *buffer,
+				      size_t offset, const void *from,
+				      size_t length)
+{
+	cudashm_buffer_copy(buffer, offset, (void *)from, length, true);
+}
+
+static inline bool
+cudashm_buffer_is_exported(const struct cudashm_buffer *buffer)
+{
+	for (size_t i = 0; i < buffer->count; i++) {
+		if (!buffer->spans[i].export_id)
+			return false;
+	}
+	return buffer->count;
+}
+
+/* A range of one of our buffers and the same range of a peer's. */
+struct cudashm_copy {
+	const struct cudashm_buffer *local;
+	const struct cudashm_buffer *remote;
+	size_t offset;
+	size_t length;
+	bool to_remote;
+};
+
+#endif

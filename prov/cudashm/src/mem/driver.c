@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Loads libcuda.so.1. Starting CUDA is left to the application. */
+#include "mem/driver.h"
+
+#include "mem/gpu.h"
+
+#include <dlfcn.h>
+
+#define NAME_OF(call) #call
+
+struct cudashm_driver cudashm_driver;
+bool cudashm_gpu_driver_loaded;
+
+static char absence[200];
+
+static void load(void)
+{
+	static const struct {
+		const char *name;
+		void *slot;
+	} calls[] = {
+#define ENTRY(call) {NAME_OF(call), &cudashm_driver.call},
+		CUDASHM_DRIVER_CALLS(ENTRY)
+#undef ENTRY
+	};
+	void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+	void *found = library;
+
+	for (size_t i = 0; found && i < ARRAY_SIZE(calls); i++) {
+		found = dlsym(library, calls[i].name);
+		memcpy(calls[i].slot, &found, sizeof(found));
+	}
+	cudashm_gpu_driver_loaded = found;
+	if (found)
+		return;
+	snprintf(absence, sizeof(absence), "%s", dlerror());
+	FI_LOG(&cudashm_provider, library ? FI_LOG_WARN : FI_LOG_INFO,
+	       FI_LOG_CORE, "host memory only: %s\n", absence);
+}
+
+void cudashm_gpu_load_driver(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, load);
+}
+
+const char *cudashm_driver_absence(void)
+{
+	return absence;
+}
+
+int cudashm_driver_failed(const char *call, CUresult result,
+			  atomic_flag *logged)
+{
+	const char *name = "an unknown error";
+
+	if (!atomic_flag_test_and_set(logged)) {
+		cudashm_driver.cuGetErrorName(result, &name);
+		CUDASHM_WARN("%s failed with %s (%d)\n", call, name, result);
+	}
+	return result == CUDA_ERROR_OUT_OF_MEMORY ? -FI_ENOMEM : -FI_EIO;
+}
+
+int cudashm_context_init(struct cudashm_context *context, CUcontext handle)
+{
+	CUstreamCaptureMode saved;
+	int error;
+
+	context->handle = handle;
+	error = cudashm_context_enter(context, &saved);
+	if (error)
+		return error;
+	error = CUDASHM_CUDA(cuCtxGetId, handle, &context->id);
+	if (!error)
+		error = CUDASHM_CUDA(cuCtxGetDevice, &context->device);
+	if (!error)
+		error = CUDASHM_CUDA(cuDeviceGetUuid, (CUuuid *)&context->gpu,
+				     context->device);
+	cudashm_context_leave(saved);
+	return error;
+}
+
+bool cudashm_context_is_alive(const struct cudashm_context *context)
+{
+	unsigned long long id;
+
+	return !cudashm_driver.cuCtxGetId(context->handle, &id) &&
+	       id == context->id;
+}
+
+int cudashm_context_enter(const struct cudashm_context *context,
+			  CUstreamCaptureMode *saved)
+{
+	const int error = CUDASHM_CUDA(cuCtxPushCurrent, context->handle);
+
+	*saved = CU_STREAM_CAPTURE_MODE_RELAXED;
+	if (!error)
+		cudashm_driver.cuThreadExchangeStreamCaptureMode(saved);
+	return error;
+}
+
+void cudashm_context_leave(CUstreamCaptureMode saved)
+{
+	CUcontext ours;
+
+	cudashm_driver.cuThreadExchangeStreamCaptureMode(&saved);
+	cudashm_driver.cuCtxPopCurrent(&ours);
+}
+
+bool cudashm_context_reaches(const struct cudashm_context *context,
+			     const struct cudashm_gpu_uuid *gpu)
+{
+	int count = 0, reaches = 0;
+	CUdevice device;
+	CUuuid uuid;
+
+	if (cudashm_context_is_on(context, gpu))
+		return true;
+	cudashm_driver.cuDeviceGetCount(&count);
+	for (int ordinal = 0; ordinal < count; ordinal++) {
+		if (!cudashm_driver.cuDeviceGet(&device, ordinal) &&
+		    !cudashm_driver.cuDeviceGetUuid(&uuid, device) &&
+		    !memcmp(&uuid, gpu, sizeof(*gpu)))
+			cudashm_driver.cuDeviceCanAccessPeer(
+				&reaches, context->device, device);
+	}
+	return reaches;
+}

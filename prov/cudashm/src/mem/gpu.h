@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * All that the layers above know of CUDA. Copies are queued, launched together
+ * by cudashm_gpus_progress, and made in no particular order.
+ */
+#ifndef CUDASHM_MEM_GPU_H
+#define CUDASHM_MEM_GPU_H
+
+#include "mem/buffer.h"
+#include "mem/owner.h"
+
+/* Whether libcuda.so.1 was found. If not, all memory is host memory. */
+extern bool cudashm_gpu_driver_loaded;
+
+/* Loads the driver's library, without initialising CUDA. */
+void cudashm_gpu_load_driver(void);
+/* Ends every export and import. No endpoint may be open. */
+void cudashm_gpu_stop_sharing(void);
+void cudashm_gpu_process_stats(struct fi_cudashm_stats *stats);
+
+bool cudashm_gpu_is_device_pointer(const void *address);
+
+/* What a memory region remembers of its memory. */
+struct cudashm_registration {
+	/*
+	 * A descriptor points here, and this word to itself, because Open MPI's
+	 * MPI_Mrecv passes a descriptor where an array of them belongs.
+	 */
+	struct cudashm_registration *self;
+	enum cudashm_memory memory;
+};
+
+/* `cuda` says that the user declared it CUDA memory. */
+int cudashm_gpu_register(struct cudashm_registration *registration,
+			 const void *address, size_t length, bool cuda);
+
+/* Whether the CPU may touch `address`. `descriptor` may be NULL. */
+CUDASHM_HOT bool cudashm_is_host_pointer(const void *address,
+					 const void *descriptor)
+{
+	const struct cudashm_registration *registration = descriptor;
+
+	if (!cudashm_gpu_driver_loaded)
+		return true;
+	if (registration)
+		return registration->memory != CUDASHM_MEMORY_DEVICE;
+	return !cudashm_gpu_is_device_pointer(address);
+}
+
+/* One endpoint's engines: one for each CUDA context whose memory it has seen.
+ */
+struct cudashm_gpus {
+	struct dlist_entry engines;
+	/* Waits that have not finished. */
+	size_t waiting;
+	struct fi_cudashm_stats *stats;
+};
+
+struct cudashm_gpu_wait {
+	struct dlist_entry entry;
+	uint64_t ticket;
+	int error;
+	/* Runs in cudashm_gpus_progress, once the bytes have arrived. */
+	void (*finished)(struct cudashm_gpu_wait *wait, int error);
+};
+
+/* Finds out what memory the spans are, and exports them if it can. */
+int cudashm_gpus_classify(struct cudashm_gpus *gpus,
+			  struct cudashm_buffer *buffer);
+
+void cudashm_gpus_progress(struct cudashm_gpus *gpus);
+/* Launches what is queued, unless a running batch gives time to gather more. */
+void cudashm_gpus_kick(struct cudashm_gpus *gpus);
+/* No wait may be left. */
+void cudashm_gpus_close(struct cudashm_gpus *gpus);
+
+/* Whether a peer's exported buffer is on the GPU that copies `local`. */
+bool cudashm_gpu_is_shared(const struct cudashm_buffer *local,
+			   struct cudashm_owner *owner,
+			   const struct cudashm_buffer *remote);
+
+/* `wait` always finishes, with an error if the peer's memory is out of reach.
+ */
+void cudashm_gpu_copy_direct(const struct cudashm_copy *copy,
+			     struct cudashm_owner *owner,
+			     struct cudashm_gpu_wait *wait);
+
+#define CUDASHM_STAGE_SIZE (32U << 10)
+
+/* Pinned memory through which bytes pass between the CPU and a device buffer.
+ */
+struct cudashm_stage {
+	struct cudashm_gpu_wait wait;
+	/* The range of the buffer. */
+	size_t offset;
+	size_t length;
+
+	/* For the user. */
+	struct dlist_entry entry;
+	void *user;
+	bool filled;
+
+	_Alignas(CUDASHM_LINE) char bytes[];
+};
+
+/* `length` is at most CUDASHM_STAGE_SIZE. Returns NULL for want of memory. */
+struct cudashm_stage *cudashm_stage_get(const struct cudashm_buffer *buffer,
+					size_t offset, size_t length);
+/* Queues the copy, and then stage->wait. */
+void cudashm_stage_copy(struct cudashm_stage *stage,
+			const struct cudashm_buffer *buffer, bool into_buffer);
+
+static inline void cudashm_stage_put(struct cudashm_stage *stage)
+{
+	ofi_buf_free(stage);
+}
+
+/* Copies up to a stage of a buffer's first bytes at once. Finishes no wait. */
+int cudashm_gpu_copy_now(const struct cudashm_buffer *buffer, void *bytes,
+			 size_t length, bool into_buffer);
+
+#endif

@@ -1,0 +1,83 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The build without a CUDA toolkit, in which no buffer has an engine. */
+#include "mem/gpu.h"
+
+bool cudashm_gpu_driver_loaded;
+
+void cudashm_gpu_load_driver(void)
+{
+}
+
+void cudashm_gpu_stop_sharing(void)
+{
+}
+
+void cudashm_gpu_process_stats(struct fi_cudashm_stats *stats)
+{
+}
+
+bool cudashm_gpu_is_device_pointer(const void *address)
+{
+	return false;
+}
+
+int cudashm_gpu_register(struct cudashm_registration *registration,
+			 const void *address, size_t length, bool cuda)
+{
+	registration->memory = CUDASHM_MEMORY_HOST;
+	if (!cuda)
+		return 0;
+	CUDASHM_WARN("cannot register CUDA memory: cudashm was built without a "
+		     "CUDA toolkit\n");
+	return -FI_ENOSYS;
+}
+
+int cudashm_gpus_classify(struct cudashm_gpus *gpus,
+			  struct cudashm_buffer *buffer)
+{
+	return 0;
+}
+
+void cudashm_gpus_progress(struct cudashm_gpus *gpus)
+{
+}
+
+void cudashm_gpus_kick(struct cudashm_gpus *gpus)
+{
+}
+
+void cudashm_gpus_close(struct cudashm_gpus *gpus)
+{
+}
+
+bool cudashm_gpu_is_shared(const struct cudashm_buffer *local,
+			   struct cudashm_owner *owner,
+			   const struct cudashm_buffer *remote)
+{
+	abort();
+}
+
+void cudashm_gpu_copy_direct(const struct cudashm_copy *copy,
+			     struct cudashm_owner *owner,
+			     struct cudashm_gpu_wait *wait)
+{
+	abort();
+}
+
+struct cudashm_stage *cudashm_stage_get(const struct cudashm_buffer *buffer,
+					size_t offset, size_t length)
+{
+	abort();
+}
+
+void cudashm_stage_copy(struct cudashm_stage *stage,
+			const struct cudashm_buffer *buffer, bool into_buffer)
+{
+	abort();
+}
+
+int cudashm_gpu_copy_now(const struct cudashm_buffer *buffer, void *bytes,
+			 size_t length, bool into_buffer)
+{
+	abort();
+}

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Peers' GPU allocations, mapped into our contexts. Mapping one takes 300 us,
+ * so it stays mapped for as long as its owner exports it.
+ */
+#ifndef CUDASHM_MEM_IMPORT_H
+#define CUDASHM_MEM_IMPORT_H
+
+#include "mem/driver.h"
+#include "mem/owner.h"
+
+struct cudashm_import {
+	struct cudashm_owner *owner;
+	uint64_t export_id;
+	struct cudashm_context context;
+
+	/* The allocation in its owner's address space, and in ours. */
+	uint64_t base;
+	uint64_t size;
+	CUdeviceptr mapped;
+	bool on_own_gpu;
+
+	/* Copies under way. Never unmapped before they end. */
+	_Atomic size_t users;
+	struct dlist_entry entry;
+};
+
+/* Returns NULL if the memory is out of reach. */
+struct cudashm_import *
+cudashm_import_get(struct cudashm_owner *owner, uint64_t export_id,
+		   const struct cudashm_context *context);
+
+static inline void cudashm_import_put(struct cudashm_import *import)
+{
+	atomic_fetch_sub(&import->users, 1);
+}
+
+/* Unmaps what is no longer exported or exceeds the limit, or else everything.
+ */
+void cudashm_imports_evict(bool all);
+
+void cudashm_imports_stats(struct fi_cudashm_stats *stats);
+
+#endif

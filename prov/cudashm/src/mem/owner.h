@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Processes that own GPU memory, known by their directories of exports. */
+#ifndef CUDASHM_MEM_OWNER_H
+#define CUDASHM_MEM_OWNER_H
+
+#include "base/shared.h"
+
+/* One for each process, however many endpoints it or we have. */
+struct cudashm_owner {
+	struct cudashm_directory *directory;
+	uint64_t process;
+	bool is_self;
+	size_t references;
+	struct dlist_entry entry;
+};
+
+/* This process's directory exists from the first hold to the last release. */
+int cudashm_owner_hold_own(void);
+void cudashm_owner_release_own(void);
+int cudashm_owner_own_fd(void);
+struct cudashm_directory *cudashm_owner_own_directory(void);
+
+int cudashm_owner_attach(int directory_fd, struct cudashm_owner **owner);
+void cudashm_owner_get(struct cudashm_owner *owner);
+void cudashm_owner_put(struct cudashm_owner *owner);
+
+static inline struct cudashm_export_record *
+cudashm_directory_slot(struct cudashm_directory *directory, uint64_t export_id)
+{
+	return &directory->exports[export_id % CUDASHM_MAX_EXPORTS];
+}
+
+static inline bool cudashm_owner_still_exports(struct cudashm_owner *owner,
+					       uint64_t export_id)
+{
+	return cudashm_load_acquire(
+		       &cudashm_directory_slot(owner->directory, export_id)
+				->id) == export_id &&
+	       !cudashm_lifeline_cut(&owner->directory->lifeline);
+}
+
+#endif

@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Direct copies by the GPU and by CMA; the same code serves both sides. */
+#include "proto/direct.h"
+
+#include "mem/cma.h"
+#include "proto/claim.h"
+
+/* Each call costs a microsecond or two, but a last long chunk idles a core. */
+#define MIN_CHUNK (16U << 10)
+#define MAX_CHUNK (512U << 10)
+
+void cudashm_direct_refused(struct cudashm_op *op, uint8_t refused, int error)
+{
+	op->refused |= refused;
+	op->must_retry = true;
+	if (refused != CUDASHM_REFUSED_CMA || error == -FI_EFAULT)
+		return;
+	op->peer->cma_refused = true;
+	CUDASHM_WARN_ONCE(
+		"cross-memory attach failed (%s); large host messages "
+		"take the ring\n",
+		strerror(-error));
+}
+
+static void note_failure(struct cudashm_op *op, uint8_t refused, int error)
+{
+	if (error && op->initiator)
+		op->refusal = error;
+	else if (error)
+		cudashm_direct_refused(op, refused, error);
+}
+
+/* Opens a visit and claims bytes, or else does neither. */
+static bool begin_copy(struct cudashm_op *op, size_t wanted,
+		       struct cudashm_copy *copy)
+{
+	struct cudashm_channel *channel = &op->peer->channel;
+
+	if (!cudashm_channel_begin_visit(channel)) {
+		op->peer->ep->peers_suspect = true;
+		return false;
+	}
+	copy->local = op->buffer;
+	copy->remote = &op->remote;
+	copy->to_remote = op->source;
+	copy->length = cudashm_claim(op, wanted, &copy->offset);
+	if (!copy->length)
+		cudashm_channel_end_visit(channel);
+	else if (!op->initiator)
+		op->settled += copy->length;
+	return copy->length;
+}
+
+/* May free the operation. */
+static void end_share(struct cudashm_op *op)
+{
+	if (op->initiator && op->claimed && !op->ended)
+		cudashm_op_owe(op, CUDASHM_OWES_DONE);
+	cudashm_op_advance(op);
+}
+
+static void gpu_copy_finished(struct cudashm_gpu_wait *wait, int error)
+{
+	struct cudashm_op *op = container_of(wait, struct cudashm_op, copy);
+
+	cudashm_channel_end_visit(&op->peer->channel);
+	note_failure(op, CUDASHM_REFUSED_TARGET_GPU, error);
+	op->gpu_pending--;
+	end_share(op);
+}
+
+void cudashm_direct_gpu(struct cudashm_op *op)
+{
+	struct cudashm_copy copy;
+
+	if (!begin_copy(op, op->length, &copy))
+		return;
+	op->gpu_pending++;
+	op->copy.finished = gpu_copy_finished;
+	cudashm_gpu_copy_direct(&copy, op->peer->channel.visitor.owner,
+				&op->copy);
+}
+
+void cudashm_direct_cma(struct cudashm_op *op)
+{
+	dlist_insert_tail(&op->work, &op->peer->ep->copying);
+}
+
+/* Returns false if there was none to claim. */
+static bool copy_chunk(struct cudashm_op *op)
+{
+	struct cudashm_channel *channel = &op->peer->channel;
+	const size_t half =
+		ofi_get_aligned_size(op->length / 2 + op->length % 2, 4096);
+	const bool failing = op->refusal || op->must_retry;
+	struct cudashm_copy copy;
+	int error = 0;
+
+	/* After a failure the rest is claimed only to end the round. */
+	if (!begin_copy(op,
+			failing ? op->length :
+				  MIN(MAX(half, MIN_CHUNK), MAX_CHUNK),
+			&copy))
+		return false;
+	if (!failing)
+		error = cudashm_cma_copy(channel->visitor.pid, &copy);
+	cudashm_channel_end_visit(channel);
+	note_failure(op, CUDASHM_REFUSED_CMA, error);
+	if (!failing && !error)
+		cudashm_count(&op->peer->ep->stats, FI_CUDASHM_PATH_CMA,
+			      op->claimed == copy.length, copy.length);
+	return true;
+}
+
+void cudashm_direct_progress(struct cudashm_ep *ep)
+{
+	struct cudashm_op *op;
+
+	while ((op = cudashm_first(&ep->copying, struct cudashm_op, work))) {
+		const bool copied = copy_chunk(op);
+
+		if (!copied || cudashm_claim_is_exhausted(op)) {
+			dlist_remove_init(&op->work);
+			end_share(op);
+		}
+		if (copied)
+			return;
+	}
+}

@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Sets up and tears down an endpoint's state. */
+#include "proto/message.h"
+
+#define DEFAULT_MIN_MULTI_RECV 64
+
+static void destroy_pools(struct cudashm_ep *ep)
+{
+	struct ofi_bufpool *pools[] = {ep->receives, ep->ops[false],
+				       ep->ops[true]};
+
+	for (size_t i = 0; i < ARRAY_SIZE(pools); i++) {
+		if (pools[i])
+			ofi_bufpool_destroy(pools[i]);
+	}
+}
+
+int cudashm_ep_init(struct cudashm_ep *ep)
+{
+	if (ofi_bufpool_create(&ep->receives, sizeof(struct cudashm_receive),
+			       CUDASHM_LINE, 0, 256, OFI_BUFPOOL_NO_TRACK) ||
+	    cudashm_op_pool_create(&ep->ops[false], false) ||
+	    cudashm_op_pool_create(&ep->ops[true], true)) {
+		destroy_pools(ep);
+		return -FI_ENOMEM;
+	}
+	pthread_mutex_init(&ep->lock, NULL);
+	dlist_init(&ep->backlogged);
+	dlist_init(&ep->copying);
+	dlist_init(&ep->claimed);
+	dlist_init(&ep->region_users);
+	dlist_init(&ep->gpus.engines);
+	for (size_t i = 0; i < ARRAY_SIZE(ep->timers); i++)
+		dlist_init(&ep->timers[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(ep->matchers); i++)
+		cudashm_matcher_init(&ep->matchers[i]);
+	ep->gpus.stats = &ep->stats;
+	ep->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
+	cudashm_peers_init(ep);
+	return 0;
+}
+
+int cudashm_ep_enable(struct cudashm_ep *ep,
+		      const struct cudashm_address *address)
+{
+	const int error = cudashm_link_open(&ep->link, address);
+
+	ep->enabled = !error;
+	return error;
+}
+
+void cudashm_ep_finish_gpu_work(struct cudashm_ep *ep)
+{
+	while (ep->gpus.waiting)
+		cudashm_gpus_progress(&ep->gpus);
+}
+
+void cudashm_ep_cleanup(struct cudashm_ep *ep)
+{
+	/* The queues and counters may be closed already. */
+	ep->closing = true;
+	ep->util.tx_cq = ep->util.rx_cq = NULL;
+	memset(ep->util.cntrs, 0, sizeof(ep->util.cntrs));
+
+	if (ep->enabled)
+		cudashm_link_announce_close(&ep->link);
+	cudashm_peers_close(ep);
+	cudashm_gpus_close(&ep->gpus);
+	if (ep->enabled)
+		cudashm_link_close(&ep->link);
+	for (size_t i = 0; i < ARRAY_SIZE(ep->matchers); i++)
+		cudashm_matcher_cleanup(&ep->matchers[i]);
+	destroy_pools(ep);
+	pthread_mutex_destroy(&ep->lock);
+}

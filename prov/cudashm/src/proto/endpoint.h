@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* An endpoint's state, and that of each peer that it knows. */
+#ifndef CUDASHM_PROTO_ENDPOINT_H
+#define CUDASHM_PROTO_ENDPOINT_H
+
+#include "base/params.h"
+#include "link/link.h"
+#include "mem/gpu.h"
+#include "proto/match.h"
+#include "proto/tuner.h"
+
+#include <ofi_tree.h>
+
+/* Requests to one peer that may wait for room before a post returns EAGAIN. */
+#define CUDASHM_QUEUE_DEPTH 1024
+
+/* Why an operation waits for a deadline; proto/transfer.c has the delays. */
+enum cudashm_timer {
+	CUDASHM_TIMER_TAKE_BY_CMA,
+	CUDASHM_TIMER_TAKE_BY_GPU,
+	CUDASHM_TIMER_PUSH_UNASKED,
+	CUDASHM_TIMERS,
+};
+
+struct cudashm_ep {
+	struct util_ep util;
+	/* False if the application promised to make one call at a time. */
+	bool locking;
+	bool enabled;
+	/* Set while it closes: nothing is reported any more. */
+	bool closing;
+	/* Whether some peer may have been lost. */
+	bool peers_suspect;
+	pthread_mutex_t lock;
+
+	/* By fi_addr_t; filled at first use. */
+	struct cudashm_peer **peer_table;
+	size_t peer_table_size;
+
+	/* Peers with frames to write. */
+	struct dlist_entry backlogged;
+	/* Operations with chunks to copy by CMA. */
+	struct dlist_entry copying;
+	/* Operations, by deadline. */
+	struct dlist_entry timers[CUDASHM_TIMERS];
+	struct cudashm_gpus gpus;
+	/* Bytes on their way from stages into device buffers. */
+	size_t staged_in;
+
+	uint32_t polls;
+	uint32_t idle_polls;
+	uint32_t idle_polls_per_yield;
+
+	struct ofi_bufpool *receives;
+	/* Indexed by whether we are the initiator. */
+	struct ofi_bufpool *ops[2];
+	/* Indexed by whether the messages are tagged. */
+	struct cudashm_matcher matchers[2];
+	/* Messages set aside by FI_CLAIM. */
+	struct dlist_entry claimed;
+	size_t unexpected_bytes;
+	bool congested;
+	size_t min_multi_recv;
+	/* Peers' operations on our memory regions. */
+	struct dlist_entry region_users;
+
+	struct fi_cudashm_stats stats;
+	struct cudashm_link link;
+	struct dlist_entry peers;
+	struct ofi_rbmap peers_by_address;
+	struct cudashm_tuner tuner;
+};
+
+struct cudashm_peer {
+	struct cudashm_channel channel;
+	struct cudashm_ep *ep;
+
+	/* Operations with frames to write. Requests keep the order of posting.
+	 */
+	struct dlist_entry requests;
+	struct dlist_entry replies;
+	struct dlist_entry backlogged;
+	size_t request_count;
+	/* Requests sent and not completed, for FI_FENCE. */
+	size_t outstanding;
+
+	/* What completions report; FI_ADDR_NOTAVAIL is looked up again. */
+	fi_addr_t source;
+	/* Entries in the peer table, and directed receives. */
+	size_t references;
+	/* Why the peer must be dropped at the next chance, or 0. */
+	int error;
+	bool cma_refused;
+
+	struct dlist_entry ops;
+	/* The peer's request to which MORE frames belong. */
+	struct cudashm_op *arriving;
+	/* The peer's messages whose bytes may come unasked, oldest first. */
+	struct dlist_entry impatient;
+	/* Bytes staged for this peer, and operations that wait to stage more.
+	 */
+	size_t staged_out;
+	struct dlist_entry starved;
+
+	/* The channel's pulse, and when we saw it change. */
+	uint64_t pulse;
+	uint64_t pulse_time;
+	struct dlist_entry entry;
+};
+
+/* What each entry of the address vector holds beside the address. */
+struct cudashm_av_context {
+	/* The entry's index, unless the user gave it an ID. */
+	fi_addr_t source;
+};
+
+/* Returns false if there is no such entry. */
+bool cudashm_av_get(struct util_av *av, fi_addr_t fi_addr,
+		    struct cudashm_address *address);
+
+CUDASHM_HOT void cudashm_ep_lock(struct cudashm_ep *ep)
+{
+	if (ep->locking)
+		pthread_mutex_lock(&ep->lock);
+}
+
+CUDASHM_HOT void cudashm_ep_unlock(struct cudashm_ep *ep)
+{
+	if (ep->locking)
+		pthread_mutex_unlock(&ep->lock);
+}
+
+/* `ep` is zeroed but for ep->util. */
+int cudashm_ep_init(struct cudashm_ep *ep);
+int cudashm_ep_enable(struct cudashm_ep *ep,
+		      const struct cudashm_address *address);
+/* Drops unfinished work. No peer touches our buffers afterwards. */
+void cudashm_ep_cleanup(struct cudashm_ep *ep);
+
+/* Waits for all of our GPU copies, and runs what follows from them. */
+void cudashm_ep_finish_gpu_work(struct cudashm_ep *ep);
+
+/* Returns whether it found any frame. */
+bool cudashm_progress(struct cudashm_ep *ep);
+/* Returns 0 if it is safe to sleep on the link's alarm, else -FI_EAGAIN. */
+int cudashm_progress_arm(struct cudashm_ep *ep);
+/* Wakes a sleeping thread if a post has left work for progress to do. */
+void cudashm_progress_rouse(struct cudashm_ep *ep);
+/* Handles up to `budget` frames. Returns -FI_EAGAIN if one must wait. */
+int cudashm_progress_peer(struct cudashm_peer *peer, size_t budget);
+
+struct cudashm_peer *cudashm_peer_resolve(struct cudashm_ep *ep,
+					  fi_addr_t fi_addr);
+
+/* NULL if the address vector has no such entry. */
+CUDASHM_HOT struct cudashm_peer *cudashm_peer_of(struct cudashm_ep *ep,
+						 fi_addr_t fi_addr)
+{
+	if (OFI_LIKELY(fi_addr < ep->peer_table_size &&
+		       ep->peer_table[fi_addr]))
+		return ep->peer_table[fi_addr];
+	return cudashm_peer_resolve(ep, fi_addr);
+}
+
+/* Fills peer->source. False if the peer is not in the address vector. */
+bool cudashm_peer_identify(struct cudashm_peer *peer);
+/* To be called when an entry of the address vector has changed or gone. */
+void cudashm_peers_forget(struct cudashm_ep *ep, fi_addr_t fi_addr,
+			  const struct cudashm_address *address);
+
+/* Takes in the peers that have called at the door. */
+void cudashm_peers_admit(struct cudashm_ep *ep);
+/* Fails the operations of peers that are gone, and frees unused peers. */
+void cudashm_peers_review(struct cudashm_ep *ep);
+/* Has the peer dropped at the next review. */
+void cudashm_peer_condemn(struct cudashm_peer *peer, int error);
+/* Waits, for a bounded time, until the peer copies nothing in our buffers. */
+void cudashm_peer_await_visits(struct cudashm_peer *peer);
+
+void cudashm_peers_init(struct cudashm_ep *ep);
+void cudashm_peers_close(struct cudashm_ep *ep);
+
+#endif

@@ -1,0 +1,214 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Arriving messages. An unexpected one is an operation without a receive: its
+ * bytes go to a spill if they come by themselves, and otherwise stay with the
+ * sender.
+ */
+#include "proto/message.h"
+
+#include "proto/receive.h"
+#include "proto/stream.h"
+#include "proto/transfer.h"
+
+static struct cudashm_matcher *matcher_for(struct cudashm_ep *ep, uint8_t flags)
+{
+	return &ep->matchers[!!(flags & CUDASHM_FLAG_TAGGED)];
+}
+
+static void charge(struct cudashm_peer *peer, size_t bytes)
+{
+	struct cudashm_ep *ep = peer->ep;
+
+	ep->unexpected_bytes += bytes;
+	if (OFI_UNLIKELY(ep->unexpected_bytes >
+			 cudashm_params.unexpected_limit)) {
+		ep->congested = true;
+		cudashm_channel_set_congested(&peer->channel, true);
+	}
+}
+
+static void refund(struct cudashm_ep *ep, size_t bytes)
+{
+	struct cudashm_peer *peer;
+
+	ep->unexpected_bytes -= bytes;
+	if (OFI_LIKELY(!ep->congested) ||
+	    ep->unexpected_bytes > cudashm_params.unexpected_limit / 8 * 7)
+		return;
+	ep->congested = false;
+	dlist_foreach_container(&ep->peers, struct cudashm_peer, peer, entry)
+		cudashm_channel_set_congested(&peer->channel, false);
+}
+
+static bool spill(struct cudashm_op *op)
+{
+	if (!cudashm_op_spill(op, op->length))
+		return false;
+	cudashm_buffer_wrap_host(&op->own, op->spill, op->length);
+	charge(op->peer, sizeof(*op) + op->length);
+	return true;
+}
+
+static void deliver(struct cudashm_op *op)
+{
+	const struct cudashm_request *request = &op->request;
+
+	cudashm_op_acknowledge(op);
+	cudashm_receive_complete(
+		op->receive, op->peer,
+		cudashm_message_entry(request->flags, request->length,
+				      request->tag, request->data),
+		op->status);
+	cudashm_op_finish(op);
+}
+
+/* The message is whole in its spill, or never will be. */
+static void store(struct cudashm_op *op)
+{
+	dlist_remove_init(&op->listed);
+	cudashm_op_acknowledge(op);
+	if (!op->receive)
+		return;
+
+	op->buffer = &op->receive->buffer;
+	op->on_end = deliver;
+	op->ended = false;
+	if (op->spill) {
+		cudashm_stream_place(op, 0, op->spill, op->length);
+		refund(op->peer->ep, sizeof(*op) + op->length);
+	}
+	cudashm_op_advance(op);
+}
+
+void cudashm_message_match(struct cudashm_op *op,
+			   struct cudashm_receive *receive)
+{
+	op->receive = receive;
+	if (op->ended) {
+		store(op);
+	} else if (!op->spill) {
+		op->buffer = &receive->buffer;
+		op->on_end = deliver;
+		if (op->request.flags & CUDASHM_FLAG_EAGER)
+			return;
+		op->length = MIN(op->length, receive->buffer.length);
+		cudashm_transfer_begin(op);
+	}
+}
+
+int cudashm_message_arrive(struct cudashm_op *op)
+{
+	const struct cudashm_request *request = &op->request;
+	const bool eager = request->flags & CUDASHM_FLAG_EAGER;
+	struct cudashm_peer *peer = op->peer;
+	struct cudashm_matcher *matcher = matcher_for(peer->ep, request->flags);
+	struct cudashm_posted *posted =
+		cudashm_matcher_find_posted(matcher, peer, request->tag);
+	struct cudashm_receive *receive = NULL;
+
+	if (posted)
+		receive = cudashm_receive_take(
+			peer->ep,
+			container_of(posted, struct cudashm_receive, posted),
+			request->length);
+	if (posted ? !receive : eager && !spill(op))
+		return -FI_EAGAIN;
+
+	if (!eager && request->flags & CUDASHM_FLAG_IMPATIENT) {
+		op->shared = true;
+		dlist_insert_tail(&op->listed, &peer->impatient);
+	}
+	if (receive) {
+		cudashm_message_match(op, receive);
+		return 0;
+	}
+	op->on_end = store;
+	op->unexpected.source = peer;
+	op->unexpected.tag = request->tag;
+	cudashm_matcher_add_unexpected(matcher, &op->unexpected);
+	return 0;
+}
+
+static int arrive_short(struct cudashm_peer *peer, uint8_t flags, uint64_t tag,
+			uint64_t data, const struct cudashm_cursor *cursor)
+{
+	struct cudashm_op *op = cudashm_op_create(peer, false);
+
+	if (!op)
+		return -FI_EAGAIN;
+	op->request.kind = CUDASHM_KIND_MESSAGE;
+	op->request.flags = flags | CUDASHM_FLAG_EAGER;
+	op->request.length = op->length = cursor->left;
+	op->request.tag = tag;
+	op->request.data = data;
+	if (!cudashm_message_arrive(op))
+		return cudashm_stream_accept(op, 0, cursor);
+	cudashm_op_finish(op);
+	return -FI_EAGAIN;
+}
+
+int cudashm_message_on_short(struct cudashm_peer *peer,
+			     struct cudashm_frame frame,
+			     struct cudashm_cursor *cursor)
+{
+	struct cudashm_matcher *matcher = matcher_for(peer->ep, frame.flags);
+	struct cudashm_short_frame header;
+	struct cudashm_receive *receive;
+	struct cudashm_posted *posted;
+
+	if (!cudashm_take_rest(cursor, &header))
+		return -FI_EIO;
+	posted = cudashm_matcher_find_posted(matcher, peer, header.tag);
+	receive = posted ?
+			  container_of(posted, struct cudashm_receive, posted) :
+			  NULL;
+	if (OFI_UNLIKELY(!receive || receive->flags & FI_MULTI_RECV ||
+			 cudashm_buffer_on_device(&receive->buffer) ||
+			 cursor->left > receive->buffer.length))
+		return arrive_short(peer, frame.flags, header.tag, header.data,
+				    cursor);
+
+	cudashm_buffer_write(&receive->buffer, 0, cursor->next, cursor->left);
+	cudashm_receive_unpost(matcher, receive);
+	cudashm_receive_succeed(receive, peer,
+				cudashm_message_entry(frame.flags, cursor->left,
+						      header.tag, header.data));
+	return 0;
+}
+
+/* Bytes come unasked in the order of the requests, so the search is short. */
+static struct cudashm_op *find_impatient(struct cudashm_peer *peer,
+					 const struct cudashm_frame *frame)
+{
+	struct cudashm_op *op;
+
+	dlist_foreach_container(&peer->impatient, struct cudashm_op, op,
+				listed) {
+		if (op->remote_name.index == frame->index &&
+		    op->remote_name.generation == frame->generation)
+			return op;
+	}
+	return NULL;
+}
+
+int cudashm_message_find_target(struct cudashm_peer *peer,
+				const struct cudashm_frame *frame,
+				struct cudashm_op **found)
+{
+	const bool unasked = frame->flags & CUDASHM_FLAG_UNASKED;
+	struct cudashm_op *op = unasked ? find_impatient(peer, frame) :
+					  cudashm_op_find(peer, false, frame);
+
+	*found = op;
+	if (!op || !unasked || op->unasked)
+		return 0;
+	if (op->settled)
+		return -FI_EIO;
+	/* The sender knows nothing of the receive, and sends everything. */
+	op->length = op->request.length;
+	if (!op->receive && !spill(op))
+		return -FI_EAGAIN;
+	op->unasked = true;
+	dlist_remove_init(&op->work);
+	return 0;
+}

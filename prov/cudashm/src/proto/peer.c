@@ -1,0 +1,313 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Peers: finding them by address, taking them in, and losing them. A peer is
+ * known by its address, whether or not the address vector has it.
+ */
+#include "proto/receive.h"
+
+/* How long a close waits for a peer that has stopped or is not polling. */
+#define VISIT_PATIENCE (2000 * CUDASHM_MS)
+#define REPLY_PATIENCE (1000 * CUDASHM_MS)
+
+static int compare_addresses(struct ofi_rbmap *map, void *key, void *data)
+{
+	const struct cudashm_peer *peer = data;
+
+	return memcmp(key, &peer->channel.address,
+		      sizeof(peer->channel.address));
+}
+
+void cudashm_peers_init(struct cudashm_ep *ep)
+{
+	dlist_init(&ep->peers);
+	ofi_rbmap_init(&ep->peers_by_address, compare_addresses);
+}
+
+static struct cudashm_peer *find(struct cudashm_ep *ep,
+				 const struct cudashm_address *address)
+{
+	struct ofi_rbnode *node = ofi_rbmap_find(&ep->peers_by_address,
+						 (void *)address);
+
+	return node ? node->data : NULL;
+}
+
+static struct cudashm_peer *
+find_or_create(struct cudashm_ep *ep, const struct cudashm_address *address)
+{
+	struct cudashm_peer *peer = find(ep, address);
+
+	if (peer)
+		return peer;
+	peer = calloc(1, sizeof(*peer));
+	if (!peer)
+		return NULL;
+	cudashm_channel_init(&peer->channel, &ep->link, address);
+	if (ofi_rbmap_insert(&ep->peers_by_address, &peer->channel.address,
+			     peer, NULL)) {
+		free(peer);
+		return NULL;
+	}
+	peer->ep = ep;
+	peer->source = FI_ADDR_NOTAVAIL;
+	dlist_init(&peer->requests);
+	dlist_init(&peer->replies);
+	dlist_init(&peer->backlogged);
+	dlist_init(&peer->ops);
+	dlist_init(&peer->impatient);
+	dlist_init(&peer->starved);
+	dlist_insert_tail(&peer->entry, &ep->peers);
+	return peer;
+}
+
+static void destroy(struct cudashm_peer *peer)
+{
+	ofi_rbmap_find_delete(&peer->ep->peers_by_address,
+			      &peer->channel.address);
+	dlist_remove(&peer->backlogged);
+	dlist_remove(&peer->entry);
+	free(peer);
+}
+
+static bool grow_table(struct cudashm_ep *ep, fi_addr_t fi_addr)
+{
+	const size_t size = roundup_power_of_two(fi_addr + 1);
+	struct cudashm_peer **table;
+
+	if (fi_addr < ep->peer_table_size)
+		return true;
+	table = reallocarray(ep->peer_table, size,
+			     sizeof(struct cudashm_peer *));
+	if (!table)
+		return false;
+	for (size_t i = ep->peer_table_size; i < size; i++)
+		table[i] = NULL;
+	ep->peer_table = table;
+	ep->peer_table_size = size;
+	return true;
+}
+
+CUDASHM_COLD struct cudashm_peer *cudashm_peer_resolve(struct cudashm_ep *ep,
+						       fi_addr_t fi_addr)
+{
+	struct cudashm_address address;
+	struct cudashm_peer *peer;
+
+	if (!ep->enabled)
+		return NULL;
+	if (!cudashm_av_get(ep->util.av, fi_addr, &address)) {
+		CUDASHM_WARN("the address vector has no entry %" PRIu64 "\n",
+			     fi_addr);
+		return NULL;
+	}
+	peer = grow_table(ep, fi_addr) ? find_or_create(ep, &address) : NULL;
+	if (!peer)
+		return NULL;
+	ep->peer_table[fi_addr] = peer;
+	peer->references++;
+	return peer;
+}
+
+bool cudashm_av_get(struct util_av *av, fi_addr_t fi_addr,
+		    struct cudashm_address *address)
+{
+	bool found;
+
+	ofi_genlock_lock(&av->lock);
+	found = fi_addr < av->av_entry_pool->entry_cnt &&
+		ofi_bufpool_ibuf_is_valid(av->av_entry_pool, fi_addr);
+	if (found)
+		memcpy(address, ofi_av_get_addr(av, fi_addr), sizeof(*address));
+	ofi_genlock_unlock(&av->lock);
+	return found;
+}
+
+bool cudashm_peer_identify(struct cudashm_peer *peer)
+{
+	struct util_av *av = peer->ep->util.av;
+	const struct cudashm_av_context *context;
+	fi_addr_t fi_addr;
+
+	ofi_genlock_lock(&av->lock);
+	fi_addr = ofi_av_lookup_fi_addr_unsafe(av, &peer->channel.address);
+	if (fi_addr != FI_ADDR_NOTAVAIL) {
+		context = ofi_av_addr_context(av, fi_addr);
+		peer->source = context->source;
+	}
+	ofi_genlock_unlock(&av->lock);
+	return fi_addr != FI_ADDR_NOTAVAIL;
+}
+
+void cudashm_peers_forget(struct cudashm_ep *ep, fi_addr_t fi_addr,
+			  const struct cudashm_address *address)
+{
+	struct cudashm_peer *peer = find(ep, address);
+
+	if (peer)
+		peer->source = FI_ADDR_NOTAVAIL;
+	if (fi_addr < ep->peer_table_size && ep->peer_table[fi_addr]) {
+		ep->peer_table[fi_addr]->references--;
+		ep->peer_table[fi_addr] = NULL;
+	}
+}
+
+void cudashm_peer_condemn(struct cudashm_peer *peer, int error)
+{
+	if (!peer->error)
+		peer->error = error;
+	peer->ep->peers_suspect = true;
+}
+
+void cudashm_peer_await_visits(struct cudashm_peer *peer)
+{
+	const uint64_t deadline = cudashm_now_ns() + VISIT_PATIENCE;
+
+	while (cudashm_channel_is_visited(&peer->channel)) {
+		if (cudashm_now_ns() > deadline) {
+			CUDASHM_WARN(
+				"a peer has not confirmed the end of its copy\n");
+			return;
+		}
+		sched_yield();
+	}
+}
+
+/* Fails everything that needs the peer. Messages that are whole stay. */
+static void drop(struct cudashm_peer *peer, int error)
+{
+	struct dlist_entry *next;
+	struct cudashm_op *op;
+
+	peer->error = error;
+	cudashm_channel_withdraw(&peer->channel);
+	cudashm_ep_finish_gpu_work(peer->ep);
+	cudashm_peer_await_visits(peer);
+	peer->arriving = NULL;
+	dlist_foreach_container_safe(&peer->ops, struct cudashm_op, op, entry,
+				     next)
+		cudashm_op_abandon(op, error);
+	dlist_remove_init(&peer->backlogged);
+	cudashm_channel_close(&peer->channel);
+	peer->error = 0;
+	peer->cma_refused = false;
+}
+
+/* Returns false if some of its last frames must wait for memory. */
+static bool lose(struct cudashm_peer *peer, int error)
+{
+	char text[CUDASHM_ADDRESS_TEXT_SIZE];
+
+	if (peer->channel.in.control && error != -FI_EIO &&
+	    cudashm_progress_peer(peer, CUDASHM_RING_MAX / CUDASHM_LINE) ==
+		    -FI_EAGAIN)
+		return false;
+	FI_LOG(&cudashm_provider,
+	       error == -FI_ESHUTDOWN ? FI_LOG_INFO : FI_LOG_WARN, FI_LOG_CORE,
+	       "lost %s: %s\n",
+	       cudashm_address_format(&peer->channel.address, text),
+	       error == -FI_EIO ? "it sent a malformed frame" :
+				  fi_strerror(-error));
+	drop(peer, error);
+	/* Programs often leave a receive posted when they part in good order.
+	 */
+	if (error != -FI_ESHUTDOWN)
+		cudashm_receive_fail_directed(peer, error);
+	return true;
+}
+
+static int status_of(struct cudashm_peer *peer)
+{
+	if (peer->error == -FI_EIO)
+		return peer->error;
+	return cudashm_channel_status(&peer->channel) ?: peer->error;
+}
+
+static bool admit(struct cudashm_ep *ep, struct cudashm_arrival *arrival)
+{
+	struct cudashm_peer *peer = find_or_create(ep, &arrival->address);
+
+	if (!peer)
+		return false;
+	/* A second ring, or a live ring from a dead peer, is a successor's. */
+	if ((peer->channel.in.control ||
+	     (status_of(peer) && !cudashm_visitor_status(&arrival->visitor))) &&
+	    !lose(peer, status_of(peer) ?: -FI_ECONNRESET))
+		return false;
+	cudashm_channel_adopt(&peer->channel, &arrival->visitor);
+	return true;
+}
+
+void cudashm_peers_admit(struct cudashm_ep *ep)
+{
+	struct cudashm_arrival *arrival;
+
+	while ((arrival = cudashm_door_next(&ep->link.door)) &&
+	       admit(ep, arrival))
+		cudashm_door_dismiss(&ep->link.door, arrival);
+}
+
+static void review(struct cudashm_peer *peer)
+{
+	struct cudashm_ep *ep = peer->ep;
+
+	cudashm_channel_maintain(&peer->channel);
+	if (status_of(peer) && !peer->channel.in.control) {
+		/* Its last words may be in a ring that still waits at the door.
+		 */
+		cudashm_door_serve(&ep->link.door);
+		cudashm_peers_admit(ep);
+	}
+	if (status_of(peer))
+		lose(peer, status_of(peer));
+	if (!peer->references && dlist_empty(&peer->ops) &&
+	    !cudashm_channel_is_open(&peer->channel))
+		destroy(peer);
+}
+
+void cudashm_peers_review(struct cudashm_ep *ep)
+{
+	struct cudashm_peer *peer;
+	struct dlist_entry *next;
+
+	ep->peers_suspect = false;
+	dlist_foreach_container_safe(&ep->peers, struct cudashm_peer, peer,
+				     entry, next)
+		review(peer);
+}
+
+static bool owes_fin(struct cudashm_peer *peer)
+{
+	struct cudashm_op *op;
+
+	dlist_foreach_container(&peer->replies, struct cudashm_op, op, queue) {
+		if (op->owed & CUDASHM_OWES_FIN)
+			return true;
+	}
+	return false;
+}
+
+void cudashm_peers_close(struct cudashm_ep *ep)
+{
+	const uint64_t deadline = cudashm_now_ns() + REPLY_PATIENCE;
+	struct dlist_entry *next, *next_op;
+	struct cudashm_peer *peer;
+	struct cudashm_op *op;
+
+	dlist_foreach_container(&ep->peers, struct cudashm_peer, peer, entry) {
+		/* What our user has seen succeed must not fail at the
+		 * initiator. */
+		while (owes_fin(peer) && !status_of(peer) &&
+		       cudashm_now_ns() < deadline)
+			cudashm_outbox_flush(peer);
+		drop(peer, -FI_ECANCELED);
+	}
+	dlist_foreach_container_safe(&ep->peers, struct cudashm_peer, peer,
+				     entry, next) {
+		dlist_foreach_container_safe(&peer->ops, struct cudashm_op, op,
+					     entry, next_op)
+			cudashm_op_finish(op);
+		destroy(peer);
+	}
+	ofi_rbmap_cleanup(&ep->peers_by_address);
+	free(ep->peer_table);
+}

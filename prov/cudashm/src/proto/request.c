@@ -1,0 +1,398 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Both halves of a request: posting and writing it; reading and routing it. */
+#include "proto/request.h"
+
+#include "proto/atomic.h"
+#include "proto/message.h"
+#include "proto/rma.h"
+#include "proto/stream.h"
+#include "proto/transfer.h"
+
+#define LONGEST_HEADER                                                 \
+	(sizeof(struct cudashm_request_frame) + 2 * sizeof(uint64_t) + \
+	 CUDASHM_IOV_LIMIT * sizeof(struct fi_rma_iov))
+
+_Static_assert(LONGEST_HEADER + CUDASHM_INJECT_SIZE <= CUDASHM_LINK_SMALL_FRAME,
+	       "an inject is one frame");
+
+int cudashm_buffer_describe(struct cudashm_ep *ep,
+			    struct cudashm_buffer *buffer,
+			    const struct cudashm_iov *iov)
+{
+	bool plain_host = true;
+
+	if (cudashm_check_count(iov->count))
+		return -FI_EINVAL;
+	cudashm_buffer_clear(buffer);
+	for (size_t i = 0; i < iov->count; i++) {
+		const struct cudashm_registration *registration =
+			iov->descriptors ? iov->descriptors[i] : NULL;
+
+		cudashm_buffer_append(buffer, iov->iov[i].iov_base,
+				      MIN(iov->iov[i].iov_len,
+					  CUDASHM_MAX_LENGTH + 1));
+		plain_host &= registration &&
+			      registration->memory == CUDASHM_MEMORY_HOST;
+	}
+	if (plain_host || !cudashm_gpu_driver_loaded)
+		return 0;
+	return cudashm_gpus_classify(&ep->gpus, buffer);
+}
+
+int cudashm_buffer_capture(const struct cudashm_buffer *buffer, void *to)
+{
+	if (cudashm_buffer_on_device(buffer))
+		return cudashm_gpu_copy_now(buffer, to, buffer->length, false);
+	cudashm_buffer_read(buffer, 0, to, buffer->length);
+	return 0;
+}
+
+/* The caller will retry, and may not be polling meanwhile. */
+static int try_later(struct cudashm_ep *ep)
+{
+	cudashm_progress(ep);
+	return -FI_EAGAIN;
+}
+
+static int reach(struct cudashm_peer *peer)
+{
+	/* Whoever has the address now is worth a try. */
+	if (cudashm_channel_objections(&peer->channel) & CUDASHM_RING_GONE ||
+	    peer->error)
+		cudashm_peers_review(peer->ep);
+	if (peer->error || peer->request_count >= CUDASHM_QUEUE_DEPTH)
+		return -FI_EAGAIN;
+	return peer->channel.out.control ?
+		       0 :
+		       cudashm_channel_connect(&peer->channel);
+}
+
+/* An inject has no completion to wait for, so it must never be queued. */
+static bool can_inject(struct cudashm_peer *peer, uint64_t flags)
+{
+	return dlist_empty(&peer->requests) &&
+	       !(flags & FI_FENCE && peer->outstanding) &&
+	       cudashm_channel_reserve(&peer->channel,
+				       LONGEST_HEADER + CUDASHM_INJECT_SIZE);
+}
+
+int cudashm_request_prepare(struct cudashm_ep *ep,
+			    const struct cudashm_post *post,
+			    enum cudashm_kind kind, struct cudashm_op **made)
+{
+	struct cudashm_peer *peer = cudashm_peer_of(ep, post->destination);
+	struct cudashm_op *op;
+	int error;
+
+	if (!peer)
+		return ep->enabled ? -FI_EINVAL : -FI_EOPBADSTATE;
+	error = reach(peer);
+	if (error)
+		return error == -FI_EAGAIN ? try_later(ep) : error;
+	if (post->flags & FI_INJECT && !can_inject(peer, post->flags))
+		return try_later(ep);
+	op = cudashm_op_create(peer, true);
+	if (!op)
+		return try_later(ep);
+
+	op->context = post->context;
+	op->completion_flags = post->completion_flags |
+			       (post->flags & FI_COMPLETION);
+	op->source = !(post->completion_flags & FI_READ);
+	op->request.kind = kind;
+	op->request.flags =
+		(post->completion_flags & FI_TAGGED ? CUDASHM_FLAG_TAGGED : 0) |
+		(post->flags & FI_REMOTE_CQ_DATA ? CUDASHM_FLAG_DATA : 0);
+	op->request.datatype = op->request.atomic_op = 0;
+	op->request.tag = post->tag;
+	op->request.data = post->data;
+	op->request.region_count = post->region_count;
+	for (size_t i = 0; i < post->region_count; i++)
+		op->request.regions[i] = post->regions[i];
+	*made = op;
+	return 0;
+}
+
+int cudashm_request_submit(struct cudashm_op *op, uint64_t flags, bool eager)
+{
+	struct cudashm_peer *peer = op->peer;
+
+	if (eager)
+		op->request.flags |= CUDASHM_FLAG_EAGER;
+	if (op->request.kind != CUDASHM_KIND_MESSAGE ||
+	    flags & FI_DELIVERY_COMPLETE)
+		op->request.flags |= CUDASHM_FLAG_WANTS_FIN;
+	op->fenced = flags & FI_FENCE;
+	op->length = op->request.length;
+	peer->request_count++;
+	cudashm_op_owe(op, CUDASHM_OWES_REQUEST);
+	cudashm_outbox_flush(peer);
+	return 0;
+}
+
+static int check_length(const struct cudashm_op *op, uint64_t flags)
+{
+	const size_t limit = flags & FI_INJECT && op->source ?
+				     CUDASHM_INJECT_SIZE :
+				     CUDASHM_MAX_LENGTH;
+
+	if (op->own.length > limit) {
+		CUDASHM_WARN("%zu bytes, but the limit for this call is %zu\n",
+			     op->own.length, limit);
+		return -FI_EMSGSIZE;
+	}
+	return op->request.kind == CUDASHM_KIND_MESSAGE ?
+		       0 :
+		       cudashm_rma_check_request(&op->request);
+}
+
+/* Whether the target is to have the bytes without being asked for room. */
+static bool is_small(struct cudashm_op *op, uint64_t flags)
+{
+	if (!op->source || op->own.length > cudashm_params.eager_limit)
+		return false;
+	return op->request.kind != CUDASHM_KIND_MESSAGE ||
+	       !(flags & FI_MATCH_COMPLETE ||
+		 cudashm_channel_objections(&op->peer->channel));
+}
+
+/* Returns whether the payload goes with the request, or an error. */
+static int choose_protocol(struct cudashm_op *op, uint64_t flags)
+{
+	const bool small = is_small(op, flags);
+
+	if (flags & FI_INJECT && op->source) {
+		if (!small)
+			return flags & FI_MATCH_COMPLETE ? -FI_EBADFLAGS :
+							   -FI_EAGAIN;
+		if (!cudashm_buffer_on_device(&op->own))
+			return true;
+		if (!cudashm_op_spill(op, op->own.length))
+			return -FI_ENOMEM;
+		return cudashm_buffer_capture(&op->own, op->spill) ?: true;
+	}
+	if (!cudashm_buffer_on_device(&op->own))
+		return small;
+	if (small && op->request.kind == CUDASHM_KIND_MESSAGE)
+		op->request.flags |= CUDASHM_FLAG_IMPATIENT;
+	return false;
+}
+
+int cudashm_request_post(struct cudashm_ep *ep, const struct cudashm_post *post,
+			 enum cudashm_kind kind)
+{
+	struct cudashm_op *op;
+	int result = cudashm_request_prepare(ep, post, kind, &op);
+
+	if (result)
+		return result;
+	result = cudashm_buffer_describe(ep, &op->own, &post->local);
+	op->request.length = op->own.length;
+	if (!result)
+		result = check_length(op, post->flags);
+	if (!result)
+		result = choose_protocol(op, post->flags);
+	if (result >= 0)
+		return cudashm_request_submit(op, post->flags, result);
+	cudashm_op_finish(op);
+	return result == -FI_EAGAIN ? try_later(ep) : result;
+}
+
+/* A small read into host memory can only come back through the ring. */
+static size_t spans_to_send(const struct cudashm_op *op)
+{
+	if (op->request.flags & CUDASHM_FLAG_EAGER ||
+	    (!op->source && op->length <= cudashm_params.eager_limit &&
+	     !cudashm_buffer_on_device(op->buffer)))
+		return 0;
+	return op->buffer->count;
+}
+
+static size_t header_size(const struct cudashm_op *op)
+{
+	const struct cudashm_request *request = &op->request;
+
+	if (op->started)
+		return sizeof(struct cudashm_frame);
+	return sizeof(struct cudashm_request_frame) +
+	       (request->flags & CUDASHM_FLAG_TAGGED ? sizeof(request->tag) :
+						       0) +
+	       (request->flags & CUDASHM_FLAG_DATA ? sizeof(request->data) :
+						     0) +
+	       request->region_count * sizeof(*request->regions) +
+	       spans_to_send(op) * sizeof(struct cudashm_span);
+}
+
+static void put_header(char *to, const struct cudashm_op *op)
+{
+	const struct cudashm_request *request = &op->request;
+	const size_t span_count = spans_to_send(op);
+
+	if (op->started) {
+		*(struct cudashm_frame *)to =
+			cudashm_frame_for(&op->name, CUDASHM_FRAME_MORE, 0);
+		return;
+	}
+	*(struct cudashm_request_frame *)to = (struct cudashm_request_frame){
+		.frame = cudashm_frame_for(&op->name, CUDASHM_FRAME_REQUEST,
+					   request->flags),
+		.kind = request->kind,
+		.region_count = request->region_count,
+		.span_count = span_count,
+		.memory = span_count ? op->buffer->memory : CUDASHM_MEMORY_HOST,
+		.datatype = request->datatype,
+		.atomic_op = request->atomic_op,
+		.length = request->length,
+	};
+	to += sizeof(struct cudashm_request_frame);
+	if (request->flags & CUDASHM_FLAG_TAGGED)
+		to = mempcpy(to, &request->tag, sizeof(request->tag));
+	if (request->flags & CUDASHM_FLAG_DATA)
+		to = mempcpy(to, &request->data, sizeof(request->data));
+	for (size_t i = 0; i < request->region_count; i++)
+		to = mempcpy(to, &request->regions[i],
+			     sizeof(*request->regions));
+	cudashm_put_spans(to, op->buffer, span_count);
+}
+
+static int write_frame(struct cudashm_op *op, size_t payload)
+{
+	struct cudashm_channel *channel = &op->peer->channel;
+	const size_t header = header_size(op);
+	char *frame = cudashm_channel_reserve(channel, header + payload);
+
+	if (!frame)
+		return -FI_EAGAIN;
+	put_header(frame, op);
+	if (!(op->request.flags & CUDASHM_FLAG_EAGER)) {
+		cudashm_transfer_offer(op);
+	} else {
+		if (op->spill)
+			memcpy(frame + header, op->spill + op->settled,
+			       payload);
+		else
+			cudashm_buffer_read(op->buffer, op->settled,
+					    frame + header, payload);
+		cudashm_count(&op->peer->ep->stats, FI_CUDASHM_PATH_EAGER,
+			      !op->started, payload);
+	}
+	cudashm_channel_commit(channel, header + payload);
+	op->settled += payload;
+	op->started = true;
+	return 0;
+}
+
+int cudashm_request_write(struct cudashm_op *op)
+{
+	struct cudashm_peer *peer = op->peer;
+	const bool eager = op->request.flags & CUDASHM_FLAG_EAGER;
+	const size_t payload = eager ? op->length : 0;
+	const size_t piece = payload <= CUDASHM_INJECT_SIZE ?
+				     payload :
+				     cudashm_channel_piece_size(&peer->channel,
+								payload);
+
+	if (op->fenced && peer->outstanding)
+		return -FI_EAGAIN;
+	do {
+		if (write_frame(op, MIN(piece, payload - op->settled)))
+			return -FI_EAGAIN;
+	} while (op->settled < payload);
+
+	peer->request_count--;
+	peer->outstanding++;
+	cudashm_op_forgive(op, CUDASHM_OWES_REQUEST);
+	if (eager && !(op->request.flags & CUDASHM_FLAG_WANTS_FIN))
+		cudashm_op_conclude(op, 0);
+	return 0;
+}
+
+static bool take_request(struct cudashm_op *op, struct cudashm_frame frame,
+			 struct cudashm_cursor *cursor)
+{
+	struct cudashm_request *request = &op->request;
+	struct cudashm_request_frame header;
+
+	request->tag = request->data = 0;
+	if (!cudashm_take_rest(cursor, &header) ||
+	    header.length > CUDASHM_MAX_LENGTH ||
+	    header.region_count > CUDASHM_IOV_LIMIT ||
+	    frame.index >= CUDASHM_MAX_INITIATED ||
+	    (frame.flags & CUDASHM_FLAG_TAGGED &&
+	     !cudashm_take(cursor, &request->tag, sizeof(request->tag))) ||
+	    (frame.flags & CUDASHM_FLAG_DATA &&
+	     !cudashm_take(cursor, &request->data, sizeof(request->data))))
+		return false;
+	for (size_t i = 0; i < header.region_count; i++) {
+		if (!cudashm_take(cursor, &request->regions[i],
+				  sizeof(*request->regions)))
+			return false;
+	}
+	request->kind = header.kind;
+	request->flags = frame.flags;
+	request->region_count = header.region_count;
+	request->datatype = header.datatype;
+	request->atomic_op = header.atomic_op;
+	request->length = op->length = header.length;
+	op->remote_name = (struct cudashm_op_name){frame.index,
+						   frame.generation};
+	op->wants_fin = frame.flags & CUDASHM_FLAG_WANTS_FIN ||
+			!(frame.flags & CUDASHM_FLAG_EAGER);
+
+	return cudashm_take_spans(cursor, &op->remote, header.span_count,
+				  header.memory) &&
+	       (!op->remote.count || op->remote.length == header.length) &&
+	       cursor->left <=
+		       (frame.flags & CUDASHM_FLAG_EAGER ? header.length : 0);
+}
+
+/* On an error nothing has changed, and the operation is still ours to free. */
+static int route(struct cudashm_op *op)
+{
+	switch (op->request.kind) {
+	case CUDASHM_KIND_MESSAGE:
+		return cudashm_message_arrive(op);
+	case CUDASHM_KIND_WRITE:
+	case CUDASHM_KIND_READ:
+		return cudashm_rma_arrive(op);
+	case CUDASHM_KIND_ATOMIC:
+	case CUDASHM_KIND_FETCH:
+	case CUDASHM_KIND_COMPARE:
+		return cudashm_atomic_arrive(op);
+	default:
+		return -FI_EIO;
+	}
+}
+
+int cudashm_request_on_more(struct cudashm_peer *peer,
+			    struct cudashm_cursor *cursor)
+{
+	struct cudashm_op *op = peer->arriving;
+
+	if (!op)
+		return -FI_EIO;
+	if (op->settled + cursor->left == op->length)
+		peer->arriving = NULL;
+	return cudashm_stream_accept(op, op->settled, cursor);
+}
+
+int cudashm_request_on_request(struct cudashm_peer *peer,
+			       struct cudashm_frame frame,
+			       struct cudashm_cursor *cursor)
+{
+	struct cudashm_op *op = cudashm_op_create(peer, false);
+	int error = -FI_EIO;
+
+	if (!op)
+		return -FI_EAGAIN;
+	if (!peer->arriving && take_request(op, frame, cursor))
+		error = route(op);
+	if (error) {
+		cudashm_op_finish(op);
+		return error;
+	}
+	if (!(frame.flags & CUDASHM_FLAG_EAGER))
+		return 0;
+	peer->arriving = op;
+	return cudashm_request_on_more(peer, cursor);
+}

@@ -1,0 +1,198 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The target checks every key, range and right itself, before a byte moves, so
+ * an initiator needs to know nothing of its regions.
+ */
+#include "proto/rma.h"
+
+#include "proto/request.h"
+#include "proto/transfer.h"
+
+size_t cudashm_rma_length(const struct cudashm_request *request)
+{
+	size_t length = 0;
+
+	for (size_t i = 0; i < request->region_count; i++) {
+		if (request->regions[i].len > CUDASHM_MAX_LENGTH)
+			return SIZE_MAX;
+		length += request->regions[i].len;
+	}
+	return length;
+}
+
+int cudashm_rma_check_request(const struct cudashm_request *request)
+{
+	if (cudashm_rma_length(request) == request->length)
+		return 0;
+	CUDASHM_WARN("the local buffer has %zu bytes, but the remote one %zu\n",
+		     request->length, cudashm_rma_length(request));
+	return -FI_EINVAL;
+}
+
+static CUDASHM_COLD int refuse(const struct fi_rma_iov *wanted, const char *why,
+			       int error)
+{
+	CUDASHM_WARN("refused a peer's access to %zu bytes at %#" PRIx64
+		     " with key %#" PRIx64 ": %s\n",
+		     wanted->len, wanted->addr, wanted->key, why);
+	return error;
+}
+
+static int check(const struct cudashm_region *region,
+		 const struct fi_rma_iov *wanted, uint64_t access)
+{
+	if (!region)
+		return refuse(wanted, "no region has that key",
+			      -FI_EKEYREJECTED);
+	if (access & ~region->access)
+		return refuse(wanted, "the region does not allow it",
+			      -FI_EACCES);
+	if (wanted->len > region->length ||
+	    wanted->addr - region->base > region->length - wanted->len)
+		return refuse(wanted, "it is outside the region", -FI_EACCES);
+	return 0;
+}
+
+/* Our endpoint's lock keeps the region alive; see cudashm_rma_revoke. */
+static struct cudashm_region *look_up(struct cudashm_ep *ep, uint64_t key)
+{
+	struct util_domain *domain = ep->util.domain;
+	struct cudashm_region *region;
+
+	if (ep->locking)
+		ofi_genlock_lock(&domain->lock);
+	region = ofi_mr_map_get(&domain->mr_map, key);
+	if (ep->locking)
+		ofi_genlock_unlock(&domain->lock);
+	return region;
+}
+
+static int classify(struct cudashm_op *op, struct cudashm_buffer *buffer)
+{
+	const int error = cudashm_gpus_classify(&op->peer->ep->gpus, buffer);
+
+	if (error || cudashm_buffer_on_device(buffer))
+		return error;
+	for (size_t i = 0; i < op->request.region_count; i++) {
+		if (op->request.regions[i].len &&
+		    op->regions[i]->registration.memory ==
+			    CUDASHM_MEMORY_DEVICE)
+			return refuse(&op->request.regions[i],
+				      "the region's GPU memory has been freed",
+				      -FI_EACCES);
+	}
+	return 0;
+}
+
+int cudashm_rma_resolve(struct cudashm_op *op, uint64_t access,
+			struct cudashm_buffer *buffer)
+{
+	struct cudashm_ep *ep = op->peer->ep;
+	bool plain_host = true;
+
+	cudashm_buffer_clear(buffer);
+	for (size_t i = 0; i < op->request.region_count; i++) {
+		const struct fi_rma_iov *wanted = &op->request.regions[i];
+		struct cudashm_region *region = look_up(ep, wanted->key);
+		const int error = check(region, wanted, access);
+
+		if (error)
+			return error;
+		op->regions[i] = region;
+		cudashm_buffer_append(buffer,
+				      (void *)(region->address +
+					       (wanted->addr - region->base)),
+				      wanted->len);
+		plain_host &= region->registration.memory ==
+			      CUDASHM_MEMORY_HOST;
+	}
+	return plain_host ? 0 : classify(op, buffer);
+}
+
+void cudashm_rma_report(struct cudashm_op *op, uint64_t flags, size_t length)
+{
+	const struct cudashm_request *request = &op->request;
+	const struct fi_cq_tagged_entry entry = {
+		.flags = flags | FI_REMOTE_CQ_DATA,
+		.len = length,
+		.data = request->data,
+	};
+	struct util_ep *util = &op->peer->ep->util;
+
+	if (request->flags & CUDASHM_FLAG_DATA)
+		cudashm_cq_write_from(op->peer, &entry);
+	cudashm_cntr_count(
+		util->cntrs[flags & FI_REMOTE_READ ? CNTR_REM_RD : CNTR_REM_WR],
+		0);
+	if (request->kind == CUDASHM_KIND_READ ||
+	    request->atomic_op == FI_ATOMIC_READ)
+		return;
+	for (size_t i = 0; i < request->region_count; i++) {
+		if (!i || op->regions[i] != op->regions[i - 1])
+			cudashm_cntr_count(
+				cudashm_load_acquire(&op->regions[i]->counter),
+				0);
+	}
+}
+
+static void end(struct cudashm_op *op)
+{
+	if (!op->status)
+		cudashm_rma_report(op,
+				   FI_RMA | (op->source ? FI_REMOTE_READ :
+							  FI_REMOTE_WRITE),
+				   op->length);
+	cudashm_op_acknowledge(op);
+	cudashm_op_finish(op);
+}
+
+int cudashm_rma_arrive(struct cudashm_op *op)
+{
+	const bool eager = op->request.flags & CUDASHM_FLAG_EAGER;
+
+	op->source = op->request.kind == CUDASHM_KIND_READ;
+	if (cudashm_rma_length(&op->request) != op->length ||
+	    (eager && op->source))
+		return -FI_EIO;
+	op->on_end = end;
+	op->status = cudashm_rma_resolve(
+		op, op->source ? FI_REMOTE_READ : FI_REMOTE_WRITE, &op->own);
+	if (!op->status)
+		dlist_insert_tail(&op->listed, &op->peer->ep->region_users);
+	if (!eager)
+		cudashm_transfer_begin(op);
+	return 0;
+}
+
+static struct cudashm_op *find_user(struct cudashm_ep *ep,
+				    const struct cudashm_region *region)
+{
+	struct cudashm_op *op;
+
+	dlist_foreach_container(&ep->region_users, struct cudashm_op, op,
+				listed) {
+		for (size_t i = 0; i < op->request.region_count; i++) {
+			if (op->regions[i] == region)
+				return op;
+		}
+	}
+	return NULL;
+}
+
+void cudashm_rma_revoke(struct cudashm_ep *ep,
+			const struct cudashm_region *region)
+{
+	struct cudashm_op *op;
+	bool found = false;
+
+	while ((op = find_user(ep, region))) {
+		struct cudashm_peer *peer = op->peer;
+
+		dlist_remove_init(&op->listed);
+		cudashm_transfer_abort(op, -FI_EKEYREJECTED);
+		cudashm_peer_await_visits(peer);
+		found = true;
+	}
+	if (found)
+		cudashm_ep_finish_gpu_work(ep);
+}

@@ -1,0 +1,345 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The target's plan, the ANSWER and DONE frames, and the timers. */
+#include "proto/transfer.h"
+
+#include "proto/claim.h"
+#include "proto/direct.h"
+#include "proto/message.h"
+#include "proto/stream.h"
+
+static const uint64_t delays[CUDASHM_TIMERS] = {
+	/* A few pieces' time: the sender has plainly stopped polling. */
+	[CUDASHM_TIMER_TAKE_BY_CMA] = 20 * CUDASHM_US,
+	/* Longer, because taking over costs two context switches of 145 us. */
+	[CUDASHM_TIMER_TAKE_BY_GPU] = 50 * CUDASHM_US,
+	/* So does pushing, unless we are the copier. */
+	[CUDASHM_TIMER_PUSH_UNASKED] = 150 * CUDASHM_US,
+};
+
+static void set_timer(struct cudashm_op *op, enum cudashm_timer timer)
+{
+	op->deadline = cudashm_now_ns() + delays[timer];
+	dlist_insert_tail(&op->work, &op->peer->ep->timers[timer]);
+}
+
+void cudashm_transfer_offer(struct cudashm_op *op)
+{
+	cudashm_claim_open(op);
+	if (op->request.flags & CUDASHM_FLAG_IMPATIENT)
+		set_timer(op, CUDASHM_TIMER_PUSH_UNASKED);
+}
+
+static void ask_initiator(struct cudashm_op *op, enum cudashm_way way)
+{
+	op->way = way;
+	op->shared = op->answered = true;
+	cudashm_op_owe(op, CUDASHM_OWES_ANSWER);
+}
+
+/*
+ * Processes that share a GPU take turns on it, and a turn costs 145 us. So one
+ * of each pair, the same every time, makes the copies in both directions.
+ */
+static bool peer_is_copier(struct cudashm_op *op)
+{
+	struct cudashm_owner *owner = op->peer->channel.visitor.owner;
+
+	return owner->process < cudashm_owner_own_directory()->process &&
+	       cudashm_gpu_is_shared(op->buffer, owner, &op->remote);
+}
+
+static bool plan_gpu_copy(struct cudashm_op *op)
+{
+	const bool we_can = op->buffer->engine &&
+			    cudashm_buffer_is_exported(&op->remote) &&
+			    !(op->refused & CUDASHM_REFUSED_TARGET_GPU);
+	const bool peer_can = op->remote.memory != CUDASHM_MEMORY_HOST &&
+			      cudashm_buffer_is_exported(op->buffer) &&
+			      !(op->refused & CUDASHM_REFUSED_INITIATOR_GPU);
+
+	if (peer_can && (!we_can || peer_is_copier(op))) {
+		ask_initiator(op, CUDASHM_WAY_GPU);
+		if (we_can)
+			set_timer(op, CUDASHM_TIMER_TAKE_BY_GPU);
+	} else if (we_can) {
+		cudashm_direct_gpu(op);
+	}
+	return we_can || peer_can;
+}
+
+static bool suits_cma(const struct cudashm_op *op)
+{
+	return op->remote.count && !cudashm_buffer_on_device(op->buffer) &&
+	       !cudashm_buffer_on_device(&op->remote) &&
+	       cudashm_params.host_copy != CUDASHM_HOST_COPY_RING;
+}
+
+static bool cma_works(const struct cudashm_op *op)
+{
+	return op->peer->channel.visitor.pid && !op->peer->cma_refused &&
+	       !(op->refused & CUDASHM_REFUSED_CMA);
+}
+
+static enum cudashm_way choose_host_way(struct cudashm_op *op)
+{
+	if (cudashm_params.host_copy == CUDASHM_HOST_COPY_CMA)
+		return CUDASHM_WAY_CMA;
+	op->start_time = cudashm_now_ns();
+	return cudashm_tuner_choose(&op->peer->ep->tuner, op->length);
+}
+
+static void plan_stream(struct cudashm_op *op, bool can_take_over)
+{
+	op->way = CUDASHM_WAY_STREAM;
+	if (op->source) {
+		op->shared = false;
+		cudashm_op_owe(op, CUDASHM_OWES_DATA);
+		return;
+	}
+	ask_initiator(op, CUDASHM_WAY_STREAM);
+	if (can_take_over)
+		set_timer(op, CUDASHM_TIMER_TAKE_BY_CMA);
+}
+
+static void count_fallback(struct cudashm_op *op)
+{
+	op->peer->ep->stats.fallbacks++;
+	if (!suits_cma(op))
+		CUDASHM_WARN_ONCE(
+			"neither process can map the other's GPU "
+			"buffer; such copies go through host memory\n");
+}
+
+static void plan(struct cudashm_op *op)
+{
+	const bool by_cma = suits_cma(op) && cma_works(op);
+
+	if (plan_gpu_copy(op))
+		return;
+	if (by_cma && choose_host_way(op) == CUDASHM_WAY_CMA) {
+		ask_initiator(op, CUDASHM_WAY_CMA);
+		cudashm_direct_cma(op);
+		return;
+	}
+	if (!by_cma && (op->refused || suits_cma(op) ||
+			(cudashm_buffer_on_device(op->buffer) &&
+			 cudashm_buffer_on_device(&op->remote))))
+		count_fallback(op);
+	plan_stream(op, by_cma);
+}
+
+void cudashm_transfer_begin(struct cudashm_op *op)
+{
+	if (op->length && !op->status) {
+		plan(op);
+		return;
+	}
+	op->settled = op->length;
+	cudashm_op_advance(op);
+}
+
+bool cudashm_transfer_end(struct cudashm_op *op)
+{
+	const bool retry = op->must_retry && !op->status;
+
+	dlist_remove_init(&op->work);
+	cudashm_op_forgive(op, CUDASHM_OWES_ANSWER);
+	if (op->start_time && !op->must_retry && !op->status)
+		cudashm_tuner_record(&op->peer->ep->tuner, op->length, op->way,
+				     op->start_time, cudashm_now_ns());
+	if (!retry)
+		return true;
+	op->start_time = 0;
+	op->must_retry = false;
+	cudashm_claim_reopen(op);
+	plan(op);
+	return false;
+}
+
+void cudashm_transfer_abort(struct cudashm_op *op, int error)
+{
+	size_t offset;
+
+	cudashm_op_fail(op, error);
+	dlist_remove_init(&op->work);
+	if (op->shared)
+		op->settled += cudashm_claim(op, op->length, &offset);
+	else if (op->source && op->settled < op->length)
+		cudashm_op_owe(op, CUDASHM_OWES_DATA);
+	cudashm_op_advance(op);
+}
+
+int cudashm_transfer_write_answer(struct cudashm_op *op)
+{
+	const size_t count = op->way == CUDASHM_WAY_STREAM ? 0 :
+							     op->buffer->count;
+	const size_t size = sizeof(struct cudashm_answer_frame) +
+			    count * sizeof(struct cudashm_span);
+	struct cudashm_answer_frame *answer =
+		cudashm_channel_reserve(&op->peer->channel, size);
+
+	if (!answer)
+		return -FI_EAGAIN;
+	*answer = (struct cudashm_answer_frame){
+		.frame = cudashm_frame_for(&op->remote_name,
+					   CUDASHM_FRAME_ANSWER, 0),
+		.target_index = op->name.index,
+		.target_generation = op->name.generation,
+		.way = op->way,
+		.round = op->round,
+		.length = op->length,
+		.span_count = count,
+		.memory = op->buffer->memory,
+	};
+	cudashm_put_spans((char *)(answer + 1), op->buffer, count);
+	cudashm_channel_commit(&op->peer->channel, size);
+	return 0;
+}
+
+static bool can_follow(const struct cudashm_op *op,
+		       const struct cudashm_answer_frame *answer)
+{
+	if (op->request.flags & CUDASHM_FLAG_EAGER ||
+	    answer->length > op->buffer->length)
+		return false;
+	if (answer->way == CUDASHM_WAY_STREAM)
+		return op->source;
+	if (answer->length > op->remote.length)
+		return false;
+	if (answer->way == CUDASHM_WAY_CMA)
+		return !cudashm_buffer_on_device(op->buffer);
+	return answer->way == CUDASHM_WAY_GPU && op->buffer->engine &&
+	       cudashm_buffer_is_exported(&op->remote);
+}
+
+int cudashm_transfer_on_answer(struct cudashm_peer *peer,
+			       struct cudashm_frame frame,
+			       struct cudashm_cursor *cursor)
+{
+	struct cudashm_op *op = cudashm_op_find(peer, true, &frame);
+	struct cudashm_answer_frame answer;
+
+	if (!op || op->unasked)
+		return 0;
+	if (op->gpu_pending || !dlist_empty(&op->stages) ||
+	    !cudashm_take_rest(cursor, &answer) ||
+	    !cudashm_take_spans(cursor, &op->remote, answer.span_count,
+				answer.memory) ||
+	    !can_follow(op, &answer))
+		return -FI_EIO;
+
+	dlist_remove_init(&op->work);
+	cudashm_op_forgive(op, op->owed);
+	op->remote_name = (struct cudashm_op_name){answer.target_index,
+						   answer.target_generation};
+	op->length = answer.length;
+	op->round = answer.round;
+	op->shared = true;
+	op->claimed = op->settled = 0;
+	op->refusal = 0;
+
+	if (answer.way == CUDASHM_WAY_STREAM)
+		cudashm_op_owe(op, CUDASHM_OWES_DATA);
+	else if (answer.way == CUDASHM_WAY_CMA)
+		cudashm_direct_cma(op);
+	else
+		cudashm_direct_gpu(op);
+	return 0;
+}
+
+int cudashm_transfer_write_done(struct cudashm_op *op)
+{
+	const struct cudashm_frame frame = cudashm_frame_for(
+		op->unasked ? &op->name : &op->remote_name, CUDASHM_FRAME_DONE,
+		(op->unasked ? CUDASHM_FLAG_UNASKED : 0) |
+			(op->refusal ? CUDASHM_FLAG_REFUSED : 0));
+
+	/* What went through the ring has accounted for itself. */
+	return cudashm_op_write_status(op, frame, op->claimed - op->settled,
+				       op->refusal ? op->refusal : op->status);
+}
+
+int cudashm_transfer_on_done(struct cudashm_peer *peer,
+			     struct cudashm_frame frame,
+			     struct cudashm_cursor *cursor)
+{
+	const bool refused = frame.flags & CUDASHM_FLAG_REFUSED;
+	struct cudashm_status_frame done;
+	struct cudashm_op *op;
+	const int error = cudashm_message_find_target(peer, &frame, &op);
+
+	if (error || !op)
+		return error;
+	if (!cudashm_take_status(cursor, &done) || !op->shared ||
+	    done.bytes > op->length - op->settled ||
+	    (refused && (op->way == CUDASHM_WAY_STREAM || op->unasked)))
+		return -FI_EIO;
+
+	if (refused)
+		cudashm_direct_refused(op,
+				       op->way == CUDASHM_WAY_CMA ?
+					       CUDASHM_REFUSED_CMA :
+					       CUDASHM_REFUSED_INITIATOR_GPU,
+				       done.status);
+	else
+		cudashm_op_fail(op, done.status);
+	op->settled += done.bytes;
+	cudashm_op_advance(op);
+	return 0;
+}
+
+/* Keeps the promise that a small send needs no matching receive. */
+static void push_unasked(struct cudashm_op *op)
+{
+	if (cudashm_channel_objections(&op->peer->channel) ||
+	    !cudashm_claim_all(op))
+		return;
+	op->unasked = true;
+	cudashm_op_owe(op, CUDASHM_OWES_DATA);
+}
+
+/* A peer that is busy with our earlier requests is late, but not absent. */
+static bool is_absent(struct cudashm_peer *peer, uint64_t now, uint64_t delay)
+{
+	const uint64_t pulse = cudashm_channel_pulse(&peer->channel);
+
+	if (pulse != peer->pulse) {
+		peer->pulse = pulse;
+		peer->pulse_time = now;
+	}
+	return now - peer->pulse_time >= delay;
+}
+
+static void expire(struct cudashm_op *op, enum cudashm_timer timer,
+		   uint64_t now)
+{
+	dlist_remove_init(&op->work);
+	if (timer == CUDASHM_TIMER_PUSH_UNASKED)
+		push_unasked(op);
+	else if (cudashm_claim_is_exhausted(op))
+		return;
+	else if (!is_absent(op->peer, now, delays[timer]))
+		set_timer(op, timer);
+	else if (timer == CUDASHM_TIMER_TAKE_BY_CMA)
+		cudashm_direct_cma(op);
+	else
+		cudashm_direct_gpu(op);
+}
+
+void cudashm_transfer_progress(struct cudashm_ep *ep)
+{
+	struct cudashm_op *op;
+	uint64_t now = 0;
+
+	for (int timer = 0; timer < CUDASHM_TIMERS; timer++) {
+		while ((op = cudashm_first(&ep->timers[timer],
+					   struct cudashm_op, work))) {
+			if (!now)
+				now = cudashm_now_ns();
+			if (now < op->deadline)
+				break;
+			expire(op, timer, now);
+		}
+	}
+	cudashm_direct_progress(ep);
+}

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Moves the bytes of a message, read or write that did not come with its
+ * request. The target, which knows both buffers, chooses who moves them and
+ * how.
+ */
+#ifndef CUDASHM_PROTO_TRANSFER_H
+#define CUDASHM_PROTO_TRANSFER_H
+
+#include "proto/op.h"
+
+/* Initiator: the request that describes its buffer is about to go out. */
+void cudashm_transfer_offer(struct cudashm_op *op);
+
+/* Target: moves op->length bytes. May free the operation. */
+void cudashm_transfer_begin(struct cudashm_op *op);
+
+/* Target: every byte is settled. Returns false if it has begun a new round. */
+bool cudashm_transfer_end(struct cudashm_op *op);
+
+/* Target: lets no further byte be moved. May free the operation. */
+void cudashm_transfer_abort(struct cudashm_op *op, int error);
+
+/* Acts on expired timers, and copies one chunk by CMA. */
+void cudashm_transfer_progress(struct cudashm_ep *ep);
+
+CUDASHM_HOT bool cudashm_transfer_has_work(struct cudashm_ep *ep)
+{
+	bool idle = dlist_empty(&ep->copying);
+
+	for (int i = 0; i < CUDASHM_TIMERS; i++)
+		idle &= dlist_empty(&ep->timers[i]);
+	return !idle;
+}
+
+int cudashm_transfer_write_answer(struct cudashm_op *op);
+int cudashm_transfer_on_answer(struct cudashm_peer *peer,
+			       struct cudashm_frame frame,
+			       struct cudashm_cursor *cursor);
+int cudashm_transfer_write_done(struct cudashm_op *op);
+int cudashm_transfer_on_done(struct cudashm_peer *peer,
+			     struct cudashm_frame frame,
+			     struct cudashm_cursor *cursor);
+
+#endif

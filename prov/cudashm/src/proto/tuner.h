@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Chooses between the ring and CMA for large host transfers by timing the real
+ * ones, because the faster of the two differs by machine and by size. Each size
+ * class uses the winner for a while, and then gives the other a short trial.
+ */
+#ifndef CUDASHM_PROTO_TUNER_H
+#define CUDASHM_PROTO_TUNER_H
+
+#include "proto/wire.h"
+
+#define CUDASHM_TUNER_CLASSES 32
+#define CUDASHM_TUNER_SAMPLES 5
+
+struct cudashm_tuner_class {
+	bool cma;
+	/* Whether the way in use is on trial, against `cost_to_beat`. */
+	bool on_trial;
+	uint32_t count;
+	/* Transfers until the next trial, once the samples are in. */
+	uint32_t term;
+	/* Nanoseconds per byte. */
+	float cost_to_beat;
+	float samples[CUDASHM_TUNER_SAMPLES];
+};
+
+struct cudashm_tuner {
+	uint64_t last_end;
+	struct cudashm_tuner_class classes[CUDASHM_TUNER_CLASSES];
+};
+
+enum cudashm_way cudashm_tuner_choose(struct cudashm_tuner *tuner,
+				      size_t length);
+
+void cudashm_tuner_record(struct cudashm_tuner *tuner, size_t length,
+			  enum cudashm_way way, uint64_t start, uint64_t end);
+
+#endif
