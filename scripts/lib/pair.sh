@@ -3,12 +3,19 @@
 #
 # Runs a program of libfabric's fabtests as a server and a client on loopback.
 
+# has_socket PORT STATE_PATTERN
+# Reads /proc, because GPU containers often lack ss. State 0A is "listening".
+has_socket() {
+	grep -qsE "^ *[0-9]+: [0-9A-F]+:$(printf %04X "$1") [^ ]+ $2" \
+		/proc/net/tcp /proc/net/tcp6
+}
+
 # Prints a port that nothing uses, from below the kernel's ephemeral range.
 free_port() {
 	local port
 
 	while port=$((10000 + RANDOM % 20000)); do
-		[[ $(ss -Htan "sport = :$port") ]] || break
+		has_socket "$port" .. || break
 	done
 	echo "$port"
 }
@@ -16,7 +23,7 @@ free_port() {
 # wait_for_listener PID PORT
 # The client tries to connect only once. Fails if the server exits first.
 wait_for_listener() {
-	until [[ $(ss -Htln "sport = :$2") ]]; do
+	until has_socket "$2" 0A; do
 		kill -0 "$1" 2>/dev/null || return 1
 		sleep 0.02
 	done
