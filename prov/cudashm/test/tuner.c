@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The tuner, on a made-up machine with a made-up clock. */
+#include "proto/tuner.h"
+
+#include "unit.h"
+
+#define LENGTH (1U << 20)
+
+/* Past the longest term, so that a trial is sure to have been held. */
+#define SETTLED 17000
+
+struct machine {
+	struct cudashm_tuner tuner;
+	uint64_t now;
+	uint64_t transfers;
+	/* The other way takes half as long again. */
+	enum cudashm_way faster;
+};
+
+/* Timings vary by a tenth, and now and then the process loses its core. */
+static void finish(struct machine *machine, size_t length, enum cudashm_way way,
+		   uint64_t start)
+{
+	const uint64_t cost = (way == machine->faster ? 100 : 150) +
+			      random_below(10);
+
+	machine->now += length * cost / (++machine->transfers % 11 ? 1000 : 10);
+	cudashm_tuner_record(&machine->tuner, length, way, start, machine->now);
+}
+
+/* Starts `window` transfers at a time. Returns how many took the slower way. */
+static size_t run(struct machine *machine, size_t length, size_t count,
+		  size_t window)
+{
+	size_t slower = 0;
+
+	for (size_t done = 0; done < count; done += window) {
+		const enum cudashm_way way =
+			cudashm_tuner_choose(&machine->tuner, length);
+		const uint64_t start = machine->now;
+
+		for (size_t i = 0; i < window; i++)
+			finish(machine, length, way, start);
+		slower += way == machine->faster ? 0 : window;
+	}
+	return slower;
+}
+
+static void tuner_finds_the_faster_way(void **state)
+{
+	for (int way = CUDASHM_WAY_STREAM; way <= CUDASHM_WAY_CMA; way++) {
+		struct machine machine = {.faster = way};
+
+		assert_in_range(run(&machine, LENGTH, 64, 1), 1, 10);
+		/* Trials go on, but come to under a thousandth. */
+		run(&machine, LENGTH, SETTLED, 1);
+		assert_in_range(run(&machine, LENGTH, 100000, 1), 1, 100);
+	}
+}
+
+static void tuner_follows_a_change(void **state)
+{
+	struct machine machine = {0};
+
+	for (int change = 0; change < 8; change++) {
+		machine.faster = change % 2 ? CUDASHM_WAY_STREAM :
+					      CUDASHM_WAY_CMA;
+		run(&machine, LENGTH, SETTLED, 1);
+		assert_in_range(run(&machine, LENGTH, 100000, 1), 1, 100);
+	}
+}
+
+static void tuner_judges_each_size_apart(void **state)
+{
+	struct machine machine = {0};
+	size_t slower = 0;
+
+	for (int i = 0; i < 1000; i++) {
+		machine.faster = CUDASHM_WAY_STREAM;
+		slower += run(&machine, LENGTH + random_below(LENGTH), 1, 1);
+		machine.faster = CUDASHM_WAY_CMA;
+		slower += run(&machine, CUDASHM_MAX_LENGTH, 1, 1);
+	}
+	assert_in_range(slower, 1, 100);
+}
+
+/* Only the faster way has a queue, which must not count against it. */
+static void tuner_discounts_time_in_line(void **state)
+{
+	for (int way = CUDASHM_WAY_STREAM; way <= CUDASHM_WAY_CMA; way++) {
+		struct machine machine = {.faster = way};
+		size_t slower = 0;
+
+		for (int i = 0; i < 1000; i++) {
+			const bool queues = cudashm_tuner_choose(&machine.tuner,
+								 LENGTH) ==
+					    machine.faster;
+
+			slower += run(&machine, LENGTH, 1, queues ? 64 : 1);
+		}
+		assert_in_range(slower, 1, 100);
+	}
+}
+
+int run_tuner_tests(void)
+{
+	const struct CMUnitTest tuner[] = {
+		seeded_test(tuner_finds_the_faster_way),
+		seeded_test(tuner_follows_a_change),
+		seeded_test(tuner_judges_each_size_apart),
+		seeded_test(tuner_discounts_time_in_line),
+	};
+
+	return cmocka_run_group_tests(tuner, NULL, NULL);
+}

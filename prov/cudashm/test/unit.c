@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Runs the unit tests. CUDASHM_TEST_SEED repeats an earlier run. */
+#include "unit.h"
+
+static uint64_t seed, draws;
+
+uint64_t random_of(uint64_t key)
+{
+	/* Folded multiplications by an odd constant reach every bit. */
+	for (int round = 0; round < 3; round++) {
+		key = (key + seed) * 0x9e3779b97f4a7c15;
+		key ^= key >> 29;
+	}
+	return key;
+}
+
+uint64_t random_bits(void)
+{
+	return random_of(draws++);
+}
+
+int random_restart(void **state)
+{
+	draws = 0;
+	return 0;
+}
+
+int main(int argc, char **argv)
+{
+	const char *given = getenv("CUDASHM_TEST_SEED");
+	int failed = 0;
+
+	seed = given ? strtoull(given, NULL, 0) : cudashm_now_ns();
+	print_message("CUDASHM_TEST_SEED=%" PRIu64 "\n", seed);
+	if (argc > 1)
+		cmocka_set_test_filter(argv[1]);
+	failed += run_address_tests();
+	failed += run_copy_tests();
+	failed += run_match_tests();
+	failed += run_params_tests();
+	failed += run_ring_tests();
+	failed += run_tuner_tests();
+	return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
