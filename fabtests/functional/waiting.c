@@ -152,6 +152,34 @@ static void timeouts_and_signals(void)
 	CHECK_OK(pthread_join(thread, NULL));
 }
 
+static void counter_without_wait_object(void)
+{
+	struct node *node = CONNECT(.caps = FI_RMA_EVENT);
+	struct buffer *buf = node_buffer(node, memory, LARGE);
+	struct fi_cntr_attr attr = {.wait_obj = FI_WAIT_NONE};
+	struct fid_cntr *counter;
+	struct op op = {0};
+	struct request write = {buf, .addr = node->other, .op = &op};
+
+	CHECK_OK(fi_cntr_open(node->domain, &attr, &counter, NULL));
+	CHECK_OK(fi_mr_bind(buf->mr, &counter->fid, FI_REMOTE_WRITE));
+	CHECK_EQ(fi_cntr_wait(counter, 1, 0), -FI_ETIMEDOUT);
+	CHECK_EQ(fi_cntr_wait(counter, 1, 20), -FI_ETIMEDOUT);
+	buffer_fill(buf, rank);
+	write.window = node_window(node, buf, 1);
+	barrier_idle();
+	if (rank) {
+		CHECK_OK(fi_cntr_wait(counter, 1, FOREVER));
+	} else {
+		POST(try_rmamsg(node, FI_WRITE, &write));
+		WAIT(&op);
+	}
+	buffer_check_holds(buf, 0);
+	barrier();
+	buffer_deregister(buf);
+	CHECK_OK(fi_close(&counter->fid));
+}
+
 /* Rank 1 makes no libfabric call while rank 0 works on its memory. */
 static void automatic_progress(void)
 {
@@ -246,6 +274,8 @@ const struct test_case waiting_cases[] = {
 	{"wait/counter", counter_wait, 2, ON_HOST},
 	{"wait/descriptor", descriptor_wait, 2, ON_BOTH},
 	{"wait/timeouts-and-signals", timeouts_and_signals, 1, ON_HOST},
+	{"wait/counter-without-wait-object", counter_without_wait_object, 2,
+	 ON_HOST},
 	{"wait/automatic-progress", automatic_progress, 2, ON_BOTH},
 	{"wait/threads", threads, 2, ON_BOTH},
 	{0},

@@ -2,6 +2,8 @@
 /* Counters: libfabric's, which can also be bound to memory regions. */
 #include "api/api.h"
 
+#include <sched.h>
+
 static struct cudashm_counter *counter_of(struct fid *fid)
 {
 	return container_of(fid, struct cudashm_counter, util.cntr_fid.fid);
@@ -91,21 +93,39 @@ static int control(struct fid *fid, int command, void *argument)
 		      -FI_ENODATA;
 }
 
+static int poll_for(struct util_cntr *cntr, uint64_t threshold,
+		    uint64_t duration)
+{
+	const uint64_t start = cudashm_now_ns();
+	const int64_t errors = ofi_atomic_get64(&cntr->err);
+
+	while (ofi_cntr_read(&cntr->cntr_fid) < threshold) {
+		const uint64_t elapsed = cudashm_now_ns() - start;
+
+		if (ofi_atomic_get64(&cntr->err) != errors)
+			return -FI_EAVAIL;
+		if (elapsed >= duration)
+			return -FI_ETIMEDOUT;
+		if (elapsed >= CUDASHM_SPIN_BEFORE_SLEEP)
+			sched_yield();
+	}
+	return 0;
+}
+
 static int wait_for(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
 	struct util_cntr *cntr = &counter_of(&fid->fid)->util;
-	const uint64_t deadline = cudashm_now_ns() + CUDASHM_SPIN_BEFORE_SLEEP;
-	const int64_t errors = ofi_atomic_get64(&cntr->err);
 	int result;
 
+	/* With nothing to sleep on, programs still expect the call to work. */
 	if (!cntr->wait)
-		return -FI_ENOSYS;
-	do {
-		if (ofi_cntr_read(fid) >= threshold)
-			return 0;
-		if (ofi_atomic_get64(&cntr->err) != errors)
-			return -FI_EAVAIL;
-	} while (timeout && cudashm_now_ns() < deadline);
+		return poll_for(cntr, threshold,
+				timeout < 0 ? UINT64_MAX :
+					      timeout * CUDASHM_MS);
+	result = poll_for(cntr, threshold,
+			  timeout ? CUDASHM_SPIN_BEFORE_SLEEP : 0);
+	if (result != -FI_ETIMEDOUT)
+		return result;
 	do {
 		result = ofi_cntr_wait(fid, threshold, timeout);
 	} while (result == -FI_EINTR && timeout < 0);
