@@ -43,6 +43,8 @@ static struct fi_info *find_info(const struct node_options *options)
 	}
 	if (ret)
 		FAIL("fi_getinfo: %s", fi_strerror(-ret));
+	/* Offering this in the hints does not turn it on. */
+	info->domain_attr->mr_mode |= options->mr_mode & FI_MR_VIRT_ADDR;
 	fi_freeinfo(hints);
 	return info;
 }

@@ -188,6 +188,18 @@ static void set_name(void)
 		&(struct node_options){.before_enable = take_service_name});
 }
 
+/* fi_getinfo always gives one, and any number of endpoints can share it. */
+static void default_source(void)
+{
+	struct node *first = node_open(NULL), *second;
+
+	CHECK(first->info->src_addr);
+	CHECK_EQ(first->info->src_addrlen, ADDRESS_SIZE);
+	second = node_open(
+		&(struct node_options){.info = fi_dupinfo(first->info)});
+	CHECK_OK(deliver(first, introduce(first, second), second).entry.err);
+}
+
 const struct test_case address_cases[] = {
 	{"addr/insert-lookup-remove", insert_lookup_remove, 1, ON_HOST},
 	{"addr/printing", printing, 1, ON_HOST},
@@ -196,5 +208,6 @@ const struct test_case address_cases[] = {
 	{"addr/user-id-set-later", user_id_set_later, 1, ON_HOST},
 	{"addr/service", service, 2, ON_HOST},
 	{"addr/set-name", set_name, 2, ON_HOST},
+	{"addr/default-source", default_source, 1, ON_HOST},
 	{0},
 };

@@ -102,8 +102,7 @@ static void check_offer(const struct fi_info *hints, const struct fi_info *info)
 	CHECK_EQ(info->caps & hints->caps, hints->caps);
 	CHECK_EQ(info->mode, 0);
 	CHECK_EQ(info->tx_attr->msg_order & order, order);
-	CHECK_EQ(domain->mr_mode,
-		 asked->mr_mode & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY));
+	CHECK_EQ(domain->mr_mode, asked->mr_mode & FI_MR_PROV_KEY);
 	CHECK(!asked->threading || domain->threading == asked->threading);
 	CHECK(!asked->progress || domain->progress == asked->progress);
 	CHECK(domain->cq_data_size >= asked->cq_data_size);

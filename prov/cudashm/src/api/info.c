@@ -4,11 +4,10 @@
 #include "proto/atomic.h"
 
 #define COMMON_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_HMEM)
-#define TX_CAPS (COMMON_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
-#define RX_CAPS                                                         \
-	(COMMON_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |     \
-	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | \
-	 FI_RMA_EVENT)
+#define TX_CAPS (FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
+#define RX_CAPS                                                          \
+	(FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | \
+	 FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT)
 /* Open MPI demands FI_REMOTE_COMM even of a job on one node. */
 #define DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_AV_USER_ID)
 
@@ -20,7 +19,7 @@
 #define PLENTY (1 << 20)
 
 static struct fi_tx_attr tx_attr = {
-	.caps = TX_CAPS,
+	.caps = COMMON_CAPS | TX_CAPS,
 	.op_flags = CUDASHM_TX_OP_FLAGS,
 	.msg_order = ORDER,
 	.inject_size = CUDASHM_INJECT_SIZE,
@@ -30,7 +29,7 @@ static struct fi_tx_attr tx_attr = {
 };
 
 static struct fi_rx_attr rx_attr = {
-	.caps = RX_CAPS,
+	.caps = COMMON_CAPS | RX_CAPS,
 	.op_flags = CUDASHM_RX_OP_FLAGS,
 	.msg_order = ORDER,
 	.size = CUDASHM_QUEUE_DEPTH,
@@ -79,7 +78,7 @@ static struct fi_fabric_attr fabric_attr = {
 };
 
 static struct fi_info offer = {
-	.caps = TX_CAPS | RX_CAPS | DOMAIN_CAPS,
+	.caps = COMMON_CAPS | TX_CAPS | RX_CAPS | DOMAIN_CAPS,
 	.addr_format = FI_FORMAT_UNSPEC,
 	.tx_attr = &tx_attr,
 	.rx_attr = &rx_attr,
@@ -131,8 +130,12 @@ static void apply_choices(struct fi_info *info, const struct fi_info *hints)
 		info->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	if (wishes->control_progress)
 		info->domain_attr->control_progress = wishes->control_progress;
-	info->domain_attr->mr_mode |= wishes->mr_mode &
-				      (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY);
+	/*
+	 * NVSHMEM skips an entry without FI_MR_PROV_KEY. FI_MR_VIRT_ADDR stays
+	 * clear, as some programs offer it and then use offsets regardless; a
+	 * program that wants it sets it in the fi_info for fi_domain.
+	 */
+	info->domain_attr->mr_mode |= wishes->mr_mode & FI_MR_PROV_KEY;
 	if (!hints->tx_attr)
 		info->tx_attr->op_flags = 0;
 	if (!hints->rx_attr)
@@ -153,7 +156,7 @@ static int set_addresses(struct fi_info *info, const char *node,
 			 const struct fi_info *hints)
 {
 	const void *source = hints->src_addr, *destination = hints->dest_addr;
-	struct cudashm_address named;
+	struct cudashm_address named, wildcard;
 
 	if (node || service) {
 		const int error = cudashm_address_resolve(
@@ -166,6 +169,11 @@ static int set_addresses(struct fi_info *info, const char *node,
 		*(flags & FI_SOURCE ? &source : &destination) = &named;
 	} else if (flags & FI_SOURCE) {
 		return -FI_EINVAL;
+	}
+	/* Callers expect one. Under this, each endpoint picks its own name. */
+	if (!source) {
+		cudashm_address_resolve(&wildcard, NULL, NULL, false);
+		source = &wildcard;
 	}
 	return set_address(&info->src_addr, &info->src_addrlen, source) ?:
 		       set_address(&info->dest_addr, &info->dest_addrlen,
