@@ -14,6 +14,8 @@ PROVIDER_CPPFLAGS = \
 	-I$(srcdir)/prov/cudashm/src -I$(srcdir)/include $(ofi_cppflags) \
 	$(CUDA_CPPFLAGS)
 
+script_tests = fabtests/exports.sh fabtests/upstream.sh fabtests/conformance.sh
+
 # The fragments below append to these.
 bin_PROGRAMS =
 noinst_PROGRAMS =
@@ -25,11 +27,11 @@ check_PROGRAMS =
 check_LTLIBRARIES =
 check_SCRIPTS =
 check_DATA =
-dist_check_SCRIPTS = fabtests/exports.sh fabtests/upstream.sh
-TESTS = fabtests/exports.sh fabtests/upstream.sh
+dist_check_SCRIPTS = $(script_tests)
+TESTS = $(script_tests)
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = .ci .clang-format .clang-tidy scripts
+EXTRA_DIST = .ci .clang-format .clang-tidy fabtests/configs scripts
 
 include prov/cudashm/Makefile.include
 include prov/cudashm/test/Makefile.include
