@@ -70,15 +70,16 @@ static void refuse(const char *name, const char *text, const char *expected)
 }
 
 static void define_size(const char *name, const char *help, size_t *size,
-			size_t least)
+			size_t least, size_t most)
 {
 	const char *text = define(name, help);
-	char expected[80];
+	char expected[96];
 
-	if (!text || (cudashm_parse_size(text, size) && *size >= least))
+	if (!text ||
+	    (cudashm_parse_size(text, size) && *size >= least && *size <= most))
 		return;
 	snprintf(expected, sizeof(expected),
-		 "a size such as 64k or 2M, of at least %zu bytes", least);
+		 "a size such as 64k, from %zu to %zu bytes", least, most);
 	refuse(name, text, expected);
 }
 
@@ -113,11 +114,12 @@ void cudashm_params_init(void)
 	define_size("eager_limit",
 		    "Largest send that completes without a matching receive "
 		    "(default: 32k)",
-		    &cudashm_params.eager_limit, CUDASHM_INJECT_SIZE);
+		    &cudashm_params.eager_limit, CUDASHM_INJECT_SIZE,
+		    CUDASHM_MAX_EAGER_LIMIT);
 	define_size("unexpected_limit",
 		    "Bytes of unmatched messages that an endpoint stores "
 		    "before their senders must keep them (default: 256M)",
-		    &cudashm_params.unexpected_limit, 0);
+		    &cudashm_params.unexpected_limit, 0, SIZE_MAX);
 	cudashm_params.host_copy = define_choice(
 		"host_copy",
 		"How large host messages move: ring, cma, or auto to use "

@@ -14,6 +14,8 @@ enum cudashm_host_copy {
 /* The largest inject, and so the smallest eager limit. */
 #define CUDASHM_INJECT_SIZE 1024
 
+#define CUDASHM_MAX_EAGER_LIMIT (16U << 20)
+
 struct cudashm_params {
 	size_t eager_limit;
 	size_t unexpected_limit;

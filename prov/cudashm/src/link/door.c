@@ -3,7 +3,7 @@
 #include "link/door.h"
 
 #include "base/segment.h"
-#include "link/socket.h"
+#include "base/socket.h"
 
 #include <sys/epoll.h>
 
@@ -177,25 +177,63 @@ static void attend(void *argument)
 	}
 }
 
-static void release(struct cudashm_door *door)
+static void close_descriptors(struct cudashm_door *door)
 {
-	const int fds[] = {door->epoll, door->listener, door->alarm,
-			   door->page_fd};
+	int *const fds[] = {&door->epoll, &door->listener, &door->alarm,
+			    &door->page_fd};
 
 	for (size_t i = 0; i < ARRAY_SIZE(fds); i++) {
-		if (fds[i] >= 0)
-			close(fds[i]);
+		if (*fds[i] >= 0)
+			close(*fds[i]);
+		*fds[i] = -1;
 	}
+}
+
+static pthread_mutex_t doors_lock = PTHREAD_MUTEX_INITIALIZER;
+static DEFINE_LIST(doors);
+
+static void lock_doors(void)
+{
+	pthread_mutex_lock(&doors_lock);
+}
+
+static void unlock_doors(void)
+{
+	pthread_mutex_unlock(&doors_lock);
+}
+
+/* Or the address would outlive its endpoint, with nobody to answer. */
+static void shut_doors_in_child(void)
+{
+	struct cudashm_door *door;
+
+	dlist_foreach_container(&doors, struct cudashm_door, door, entry)
+		close_descriptors(door);
+	dlist_init(&doors);
+	unlock_doors();
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(lock_doors, unlock_doors, shut_doors_in_child);
+}
+
+static void release(struct cudashm_door *door)
+{
+	lock_doors();
+	dlist_remove(&door->entry);
+	close_descriptors(door);
+	unlock_doors();
 	cudashm_segment_unmap(door->page, sizeof(*door->page));
 	pthread_mutex_destroy(&door->lock);
 }
 
 static int open_descriptors(struct cudashm_door *door)
 {
-	door->listener = cudashm_socket_listen(&door->address);
+	door->listener = cudashm_socket_listen(door->address.id);
 	if (door->listener < 0)
 		return door->listener;
-	door->alarm = cudashm_socket_open_alarm(&door->address);
+	door->alarm = cudashm_socket_open_alarm(door->address.id);
 	if (door->alarm < 0)
 		return door->alarm;
 	door->page_fd = cudashm_segment_create(
@@ -209,6 +247,7 @@ static int open_descriptors(struct cudashm_door *door)
 int cudashm_door_open(struct cudashm_door *door,
 		      const struct cudashm_address *address)
 {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	char text[CUDASHM_ADDRESS_TEXT_SIZE];
 	int error;
 
@@ -222,7 +261,11 @@ int cudashm_door_open(struct cudashm_door *door,
 	dlist_init(&door->callers);
 	dlist_init(&door->arrivals);
 
+	pthread_once(&once, watch_forks);
+	lock_doors();
+	dlist_insert_tail(&door->entry, &doors);
 	error = open_descriptors(door);
+	unlock_doors();
 	if (!error)
 		error = cudashm_thread_start(&door->thread, "cudashm-door",
 					     attend, door,
@@ -284,7 +327,7 @@ int cudashm_door_call(struct cudashm_door *door,
 		[PAGE_FD] = door->page_fd,
 		[DIRECTORY_FD] = cudashm_owner_own_fd(),
 	};
-	const int socket = cudashm_socket_connect(peer);
+	const int socket = cudashm_socket_connect(peer->id);
 	int error;
 
 	if (socket < 0)
@@ -316,5 +359,5 @@ void cudashm_door_wake(struct cudashm_door *door,
 		       const struct cudashm_address *address)
 {
 	if (atomic_load(&page->asleep) && atomic_exchange(&page->asleep, false))
-		cudashm_socket_ring_alarm(door->alarm, address);
+		cudashm_socket_ring_alarm(door->alarm, address->id);
 }

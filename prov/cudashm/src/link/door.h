@@ -46,6 +46,9 @@ struct cudashm_door {
 	/* Whether a sleeping owner has peers to check at each tick. */
 	_Atomic bool tick_wakes;
 
+	/* On the list of doors that a forked child must shut. */
+	struct dlist_entry entry;
+
 	pthread_mutex_t lock;
 	struct dlist_entry callers;
 	struct dlist_entry arrivals;

@@ -10,7 +10,7 @@
  */
 #include "link/link.h"
 
-#include "link/socket.h"
+#include "base/socket.h"
 
 /* Polling this many rings costs less than a bell does. */
 #define ALWAYS_POLLED 8

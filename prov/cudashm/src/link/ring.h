@@ -130,7 +130,7 @@ void cudashm_ring_writer_init(struct cudashm_ring_writer *ring,
 void cudashm_ring_reader_init(struct cudashm_ring_reader *ring,
 			      struct cudashm_ring_control *control);
 
-/* Bytes that the reader has yet to pass. */
+/* Roughly how many bytes the reader has yet to pass. */
 size_t cudashm_ring_backlog(const struct cudashm_ring_writer *ring);
 
 /* Learns what the reader has freed, and wraps if `size` needs it. */

@@ -51,6 +51,13 @@ static bool begin_copy(struct cudashm_op *op, size_t wanted,
 	return copy->length;
 }
 
+/* A peer that left meanwhile may have reused its buffer under the copy. */
+static void end_copy(struct cudashm_op *op)
+{
+	cudashm_op_fail(op, cudashm_visitor_status(&op->peer->channel.visitor));
+	cudashm_channel_end_visit(&op->peer->channel);
+}
+
 /* May free the operation. */
 static void end_share(struct cudashm_op *op)
 {
@@ -63,7 +70,7 @@ static void gpu_copy_finished(struct cudashm_gpu_wait *wait, int error)
 {
 	struct cudashm_op *op = container_of(wait, struct cudashm_op, copy);
 
-	cudashm_channel_end_visit(&op->peer->channel);
+	end_copy(op);
 	note_failure(op, CUDASHM_REFUSED_TARGET_GPU, error);
 	op->gpu_pending--;
 	end_share(op);
@@ -104,7 +111,7 @@ static bool copy_chunk(struct cudashm_op *op)
 		return false;
 	if (!failing)
 		error = cudashm_cma_copy(channel->visitor.pid, &copy);
-	cudashm_channel_end_visit(channel);
+	end_copy(op);
 	note_failure(op, CUDASHM_REFUSED_CMA, error);
 	if (!failing && !error)
 		cudashm_count(&op->peer->ep->stats, FI_CUDASHM_PATH_CMA,

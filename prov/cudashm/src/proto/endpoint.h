@@ -174,8 +174,8 @@ void cudashm_peers_admit(struct cudashm_ep *ep);
 void cudashm_peers_review(struct cudashm_ep *ep);
 /* Has the peer dropped at the next review. */
 void cudashm_peer_condemn(struct cudashm_peer *peer, int error);
-/* Waits, for a bounded time, until the peer copies nothing in our buffers. */
-void cudashm_peer_await_visits(struct cudashm_peer *peer);
+/* Waits, for a bounded time, until no copy in our buffers is under way. */
+void cudashm_peers_await_visits(struct cudashm_ep *ep);
 
 void cudashm_peers_init(struct cudashm_ep *ep);
 void cudashm_peers_close(struct cudashm_ep *ep);

@@ -227,7 +227,7 @@ look_up_unexpected(struct cudashm_matcher *matcher, size_t pattern,
 	dlist_foreach_container(bucket, struct cudashm_match_node, node,
 				entry) {
 		struct cudashm_unexpected *message = container_of(
-			node - pattern, struct cudashm_unexpected, nodes);
+			(node - pattern), struct cudashm_unexpected, nodes);
 
 		if (cudashm_selects(selector, message->source, message->tag))
 			return message;

@@ -158,10 +158,8 @@ void cudashm_peer_condemn(struct cudashm_peer *peer, int error)
 	peer->ep->peers_suspect = true;
 }
 
-void cudashm_peer_await_visits(struct cudashm_peer *peer)
+static void await_visits(struct cudashm_peer *peer, uint64_t deadline)
 {
-	const uint64_t deadline = cudashm_now_ns() + VISIT_PATIENCE;
-
 	while (cudashm_channel_is_visited(&peer->channel)) {
 		if (cudashm_now_ns() > deadline) {
 			CUDASHM_WARN(
@@ -172,8 +170,18 @@ void cudashm_peer_await_visits(struct cudashm_peer *peer)
 	}
 }
 
+void cudashm_peers_await_visits(struct cudashm_ep *ep)
+{
+	const uint64_t deadline = cudashm_now_ns() + VISIT_PATIENCE;
+	struct cudashm_peer *peer;
+
+	cudashm_ep_finish_gpu_work(ep);
+	dlist_foreach_container(&ep->peers, struct cudashm_peer, peer, entry)
+		await_visits(peer, deadline);
+}
+
 /* Fails everything that needs the peer. Messages that are whole stay. */
-static void drop(struct cudashm_peer *peer, int error)
+static void drop(struct cudashm_peer *peer, int error, uint64_t deadline)
 {
 	struct dlist_entry *next;
 	struct cudashm_op *op;
@@ -181,7 +189,7 @@ static void drop(struct cudashm_peer *peer, int error)
 	peer->error = error;
 	cudashm_channel_withdraw(&peer->channel);
 	cudashm_ep_finish_gpu_work(peer->ep);
-	cudashm_peer_await_visits(peer);
+	await_visits(peer, deadline);
 	peer->arriving = NULL;
 	dlist_foreach_container_safe(&peer->ops, struct cudashm_op, op, entry,
 				     next)
@@ -207,7 +215,7 @@ static bool lose(struct cudashm_peer *peer, int error)
 	       cudashm_address_format(&peer->channel.address, text),
 	       error == -FI_EIO ? "it sent a malformed frame" :
 				  fi_strerror(-error));
-	drop(peer, error);
+	drop(peer, error, cudashm_now_ns() + VISIT_PATIENCE);
 	/* Programs often leave a receive posted when they part in good order.
 	 */
 	if (error != -FI_ESHUTDOWN)
@@ -251,14 +259,14 @@ static void review(struct cudashm_peer *peer)
 	struct cudashm_ep *ep = peer->ep;
 
 	cudashm_channel_maintain(&peer->channel);
-	if (status_of(peer) && !peer->channel.in.control) {
+	if (status_of(peer)) {
 		/* Its last words may be in a ring that still waits at the door.
 		 */
 		cudashm_door_serve(&ep->link.door);
 		cudashm_peers_admit(ep);
+		if (status_of(peer))
+			lose(peer, status_of(peer));
 	}
-	if (status_of(peer))
-		lose(peer, status_of(peer));
 	if (!peer->references && dlist_empty(&peer->ops) &&
 	    !cudashm_channel_is_open(&peer->channel))
 		destroy(peer);
@@ -299,7 +307,7 @@ void cudashm_peers_close(struct cudashm_ep *ep)
 		while (owes_fin(peer) && !status_of(peer) &&
 		       cudashm_now_ns() < deadline)
 			cudashm_outbox_flush(peer);
-		drop(peer, -FI_ECANCELED);
+		drop(peer, -FI_ECANCELED, deadline + VISIT_PATIENCE);
 	}
 	dlist_foreach_container_safe(&ep->peers, struct cudashm_peer, peer,
 				     entry, next) {

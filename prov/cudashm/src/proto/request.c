@@ -57,8 +57,10 @@ static int try_later(struct cudashm_ep *ep)
 static int reach(struct cudashm_peer *peer)
 {
 	/* Whoever has the address now is worth a try. */
-	if (cudashm_channel_objections(&peer->channel) & CUDASHM_RING_GONE ||
-	    peer->error)
+	if (peer->error || (peer->channel.out.control ?
+				    cudashm_channel_objections(&peer->channel) &
+					    CUDASHM_RING_GONE :
+				    cudashm_channel_status(&peer->channel)))
 		cudashm_peers_review(peer->ep);
 	if (peer->error || peer->request_count >= CUDASHM_QUEUE_DEPTH)
 		return -FI_EAGAIN;
@@ -126,15 +128,17 @@ int cudashm_request_submit(struct cudashm_op *op, uint64_t flags, bool eager)
 	op->length = op->request.length;
 	peer->request_count++;
 	cudashm_op_owe(op, CUDASHM_OWES_REQUEST);
+	/* Before any reply can take the room that can_inject found. */
+	if (flags & FI_INJECT)
+		cudashm_request_write(op);
 	cudashm_outbox_flush(peer);
 	return 0;
 }
 
 static int check_length(const struct cudashm_op *op, uint64_t flags)
 {
-	const size_t limit = flags & FI_INJECT && op->source ?
-				     CUDASHM_INJECT_SIZE :
-				     CUDASHM_MAX_LENGTH;
+	const size_t limit = flags & FI_INJECT ? CUDASHM_INJECT_SIZE :
+						 CUDASHM_MAX_LENGTH;
 
 	if (op->own.length > limit) {
 		CUDASHM_WARN("%zu bytes, but the limit for this call is %zu\n",
@@ -156,21 +160,25 @@ static bool is_small(struct cudashm_op *op, uint64_t flags)
 		 cudashm_channel_objections(&op->peer->channel));
 }
 
+/* Frees the user's buffer at once, for an inject that cannot be read in time.
+ */
+static int keep_copy(struct cudashm_op *op)
+{
+	int error = -FI_ENOMEM;
+
+	if (cudashm_op_spill(op, op->own.length))
+		error = cudashm_buffer_capture(&op->own, op->spill);
+	cudashm_buffer_wrap_host(&op->own, op->spill, op->own.length);
+	return error;
+}
+
 /* Returns whether the payload goes with the request, or an error. */
 static int choose_protocol(struct cudashm_op *op, uint64_t flags)
 {
 	const bool small = is_small(op, flags);
 
-	if (flags & FI_INJECT && op->source) {
-		if (!small)
-			return flags & FI_MATCH_COMPLETE ? -FI_EBADFLAGS :
-							   -FI_EAGAIN;
-		if (!cudashm_buffer_on_device(&op->own))
-			return true;
-		if (!cudashm_op_spill(op, op->own.length))
-			return -FI_ENOMEM;
-		return cudashm_buffer_capture(&op->own, op->spill) ?: true;
-	}
+	if (flags & FI_INJECT && (!small || cudashm_buffer_on_device(&op->own)))
+		return keep_copy(op) ?: small;
 	if (!cudashm_buffer_on_device(&op->own))
 		return small;
 	if (small && op->request.kind == CUDASHM_KIND_MESSAGE)
@@ -195,7 +203,7 @@ int cudashm_request_post(struct cudashm_ep *ep, const struct cudashm_post *post,
 	if (result >= 0)
 		return cudashm_request_submit(op, post->flags, result);
 	cudashm_op_finish(op);
-	return result == -FI_EAGAIN ? try_later(ep) : result;
+	return result;
 }
 
 /* A small read into host memory can only come back through the ring. */
@@ -341,6 +349,9 @@ static bool take_request(struct cudashm_op *op, struct cudashm_frame frame,
 
 	return cudashm_take_spans(cursor, &op->remote, header.span_count,
 				  header.memory) &&
+	       (!(frame.flags &
+		  (CUDASHM_FLAG_EAGER | CUDASHM_FLAG_IMPATIENT)) ||
+		header.length <= CUDASHM_MAX_EAGER_LIMIT) &&
 	       (!op->remote.count || op->remote.length == header.length) &&
 	       cursor->left <=
 		       (frame.flags & CUDASHM_FLAG_EAGER ? header.length : 0);

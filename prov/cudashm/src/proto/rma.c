@@ -186,13 +186,10 @@ void cudashm_rma_revoke(struct cudashm_ep *ep,
 	bool found = false;
 
 	while ((op = find_user(ep, region))) {
-		struct cudashm_peer *peer = op->peer;
-
 		dlist_remove_init(&op->listed);
 		cudashm_transfer_abort(op, -FI_EKEYREJECTED);
-		cudashm_peer_await_visits(peer);
 		found = true;
 	}
 	if (found)
-		cudashm_ep_finish_gpu_work(ep);
+		cudashm_peers_await_visits(ep);
 }

@@ -166,7 +166,7 @@ static inline bool cudashm_take_spans(struct cudashm_cursor *cursor,
 	buffer->memory = memory;
 	for (struct cudashm_span *span = buffer->spans; count--; span++) {
 		if (!cudashm_take(cursor, span, sizeof(*span)) ||
-		    !span->length || span->length > CUDASHM_MAX_LENGTH)
+		    !span->length || span->length > CUDASHM_MAX_LENGTH + 1)
 			return false;
 		buffer->length += span->length;
 	}

@@ -1,20 +1,20 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Abstract Unix sockets, named after an endpoint's address. They carry
+ * Abstract Unix sockets, named by a 128-bit id. They carry
  * descriptors and wake-ups, never data. None of them blocks.
  */
-#ifndef CUDASHM_LINK_SOCKET_H
-#define CUDASHM_LINK_SOCKET_H
+#ifndef CUDASHM_BASE_SOCKET_H
+#define CUDASHM_BASE_SOCKET_H
 
-#include "link/address.h"
+#include "base/base.h"
 
 #define CUDASHM_SOCKET_MAX_FDS 3
 
 /* These return a descriptor or a negative error. */
-int cudashm_socket_listen(const struct cudashm_address *address);
-int cudashm_socket_open_alarm(const struct cudashm_address *address);
+int cudashm_socket_listen(const uint64_t id[2]);
+int cudashm_socket_open_alarm(const uint64_t id[2]);
 /* -FI_EAGAIN if the listener is busy; -FI_EACCES if it is another user's. */
-int cudashm_socket_connect(const struct cudashm_address *address);
+int cudashm_socket_connect(const uint64_t id[2]);
 
 /* Fails for another user. `pid` is 0 if our namespace cannot see it. */
 int cudashm_socket_check_peer(int socket, pid_t *pid);
@@ -33,8 +33,7 @@ int cudashm_socket_peek(int socket, void *message, size_t size, int *fds,
 /* Discards whatever is queued. */
 void cudashm_socket_drain(int socket);
 
-/* Makes the alarm socket of `address` readable. */
-void cudashm_socket_ring_alarm(int own_alarm,
-			       const struct cudashm_address *address);
+/* Makes the alarm socket with this id readable. */
+void cudashm_socket_ring_alarm(int own_alarm, const uint64_t id[2]);
 
 #endif

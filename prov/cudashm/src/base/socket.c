@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Socket calls for the handshake and for wake-ups. */
-#include "link/socket.h"
+#include "base/socket.h"
 
 #include <sys/un.h>
 
@@ -17,14 +17,14 @@ union rights {
 };
 
 /* Sockets of different types may share a name. Users may share a service. */
-static struct name name_of(const struct cudashm_address *address)
+static struct name name_of(const uint64_t id[2])
 {
 	struct name name = {.un.sun_family = AF_UNIX};
 
 	name.size = offsetof(struct sockaddr_un, sun_path) + 1 +
 		    sprintf(name.un.sun_path + 1,
 			    "cudashm/%u/%016" PRIx64 "%016" PRIx64, geteuid(),
-			    address->id[0], address->id[1]);
+			    id[0], id[1]);
 	return name;
 }
 
@@ -37,32 +37,32 @@ static int give_up(int fd)
 	return error;
 }
 
-static int open_named(const struct cudashm_address *address, int type)
+static int open_named(const uint64_t id[2], int type)
 {
 	const int fd = socket(AF_UNIX, type | SOCKET_FLAGS, 0);
-	struct name name = name_of(address);
+	struct name name = name_of(id);
 
 	if (fd < 0 || bind(fd, (struct sockaddr *)&name.un, name.size))
 		return give_up(fd);
 	return fd;
 }
 
-int cudashm_socket_listen(const struct cudashm_address *address)
+int cudashm_socket_listen(const uint64_t id[2])
 {
-	const int fd = open_named(address, SOCK_SEQPACKET);
+	const int fd = open_named(id, SOCK_SEQPACKET);
 
 	return fd >= 0 && listen(fd, SOMAXCONN) ? give_up(fd) : fd;
 }
 
-int cudashm_socket_open_alarm(const struct cudashm_address *address)
+int cudashm_socket_open_alarm(const uint64_t id[2])
 {
-	return open_named(address, SOCK_DGRAM);
+	return open_named(id, SOCK_DGRAM);
 }
 
-int cudashm_socket_connect(const struct cudashm_address *address)
+int cudashm_socket_connect(const uint64_t id[2])
 {
 	const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0);
-	struct name name = name_of(address);
+	struct name name = name_of(id);
 	pid_t pid;
 
 	if (fd < 0 || connect(fd, (struct sockaddr *)&name.un, name.size))
@@ -156,10 +156,9 @@ static bool send_byte(int socket, struct name *to)
 	       0;
 }
 
-void cudashm_socket_ring_alarm(int own_alarm,
-			       const struct cudashm_address *address)
+void cudashm_socket_ring_alarm(int own_alarm, const uint64_t id[2])
 {
-	struct name name = name_of(address);
+	struct name name = name_of(id);
 	int spare;
 
 	if (send_byte(own_alarm, &name) || errno != EAGAIN)
