@@ -66,7 +66,7 @@ ubertest_pair() (
 	trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT
 	trap 'exit 130' INT TERM
 
-	command=(timeout --kill-after=5 "$ubertest_timeout" fi_ubertest "${@:2}"
+	command=(timeout --kill-after=5 120 fi_ubertest "${@:2}"
 		-q "$port" -P "$port")
 	"${command[@]}" -x -s 127.0.0.1 >/dev/null &
 	server=$!
@@ -76,15 +76,25 @@ ubertest_pair() (
 )
 
 # run_ubertest CONFIG [OPTION...]
-# Its exit status ignores most errors, so we count the cases that it started.
+# ubertest leaks 6 MiB with each case, so a process gets only a batch of them.
+# Its exit status ignores most errors, so we count the cases that succeeded.
 run_ubertest() {
-	local log=$scratch/$1 status=0 passed failed
+	local log=$scratch/$1 batch=50 passed=0 failed=0 total=1 first ended
 
-	ubertest_pair "$@" &>"$log" || status=$?
-	passed=$(grep -c '^Ending test .* result: Success$' "$log") || true
-	failed=$(($(grep -c '^Starting test' "$log" || true) - passed))
-	((failed || !status)) || failed=1
-	((passed && !failed)) || tail -n 60 "$log"
+	for ((first = 1; first <= total; first += batch)); do
+		if ! ubertest_pair "$@" -y "$first" -z $((first + batch - 1)) \
+			&>"$log"; then
+			tail -n 40 "$log"
+			failed=1
+			break
+		fi
+		total=$(sed -n 's/^Test configurations loaded: //p' "$log")
+		ended=$(grep -c '^Ending test .*: Success$' "$log") || true
+		passed=$((passed + ended))
+		awk '/^\[/ { name = $0 }
+			/^Ending test/ && !/: Success$/ { print name; print }' "$log"
+	done
+	((failed)) || failed=$((total - passed))
 	report "ubertest $1" "$passed" "$failed"
 }
 
@@ -104,14 +114,14 @@ run_cuda_pairs() {
 mode=quick
 [[ ${CUDASHM_TEST_FULL:-} != 1 ]] || mode=full
 mode=${1:-$mode}
-memory=() ubertest_timeout=120
+memory=()
 case $#:$mode in
 [01]:quick)
 	sets=(quick regression multinode) configs=(transfers options)
 	;;
 [01]:full)
 	sets=(quick regression multinode standard)
-	configs=(transfers options exhaustive) ubertest_timeout=1200
+	configs=(transfers options exhaustive)
 	;;
 1:cuda)
 	sets=() configs=(transfers) memory=(-D cuda)
