@@ -1,0 +1,118 @@
+# SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+# shellcheck shell=bash disable=SC2034 # the variables are for our callers
+#
+# Builds and runs programs with each MPI. docs/mpi.md explains the options.
+
+# shellcheck source=scripts/lib/common.sh
+. "$(dirname "${BASH_SOURCE[0]}")/../../scripts/lib/common.sh"
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+# What the last job printed.
+log=$scratch/log
+failed=0
+
+# Launchers listen on every interface, and Open MPI 5's refuses loopback while
+# there is another. So jobs get a network of their own, where that is allowed.
+isolate=(unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' -)
+"${isolate[@]}" true 2>/dev/null || isolate=()
+
+# Tests may run as root, with more ranks than cores.
+openmpi_options=(
+	--allow-run-as-root --oversubscribe --bind-to none
+	--mca mpi_yield_when_idle 1
+	--mca pml cm --mca mtl ofi --mca osc rdma --mca btl "ofi,self"
+)
+
+use_openmpi4() {
+	local triplet libdir
+
+	triplet=$("${CC:-cc}" -print-multiarch)
+	libdir=$mpi_prefix/usr/lib/$triplet
+	mpi_flags=(-I"$libdir/openmpi/include" "$libdir/libmpi.so.40")
+	# The variables point the packages to where they were unpacked.
+	prepend LD_LIBRARY_PATH "$libdir:$mpi_prefix/lib/$triplet"
+	export OPAL_DESTDIR=$mpi_prefix PMIX_DESTDIR=$mpi_prefix
+	export PMIX_MCA_mca_base_component_path=$libdir/pmix2/lib/pmix
+	launcher=(
+		"$mpi_prefix/usr/bin/orterun" "${openmpi_options[@]}"
+		--mca osc_rdma_btls ofi
+		--mca plm isolated --mca oob_tcp_if_include lo
+	)
+}
+
+use_openmpi5() {
+	launcher=("$mpi_prefix/bin/mpirun" "${openmpi_options[@]}")
+}
+
+use_mpich() {
+	export MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1
+	export MPIR_CVAR_ENABLE_HEAVY_YIELD=1
+	launcher=(
+		"$mpi_prefix/bin/mpiexec" -launcher fork -hosts 127.0.0.1
+		-iface lo
+	)
+}
+
+# use_mpi NAME
+# Installs that MPI, or skips the test. Sets mpi_prefix, mpi_flags and launcher.
+use_mpi() {
+	"$root/scripts/setup-mpi" "$1" || exit
+	mpi_prefix=$build/mpi/$1
+	# The wrapper compilers want conda's own gcc.
+	mpi_flags=(
+		-I"$mpi_prefix/include" -L"$mpi_prefix/lib" -lmpi
+		-Xlinker -rpath="$mpi_prefix/lib"
+	)
+	"use_$1"
+}
+
+# mpi_run RANKS COMMAND...
+mpi_run() {
+	FI_CUDASHM_STATS=1 FI_TCP_IFACE=lo \
+		timeout --kill-after=5 "${MPI_TIMEOUT:-300}" "${isolate[@]}" \
+		"${launcher[@]}" -n "$@" </dev/null &>"$log"
+}
+
+# carried RANKS [BYTES]
+# Succeeds if the last job's path counters show that every rank sent through
+# cudashm, and that it moved BYTES in all; by default, the payload that the job
+# printed. Staged bytes are left out, as they are counted twice.
+carried() {
+	awk -v ranks="$1" -v payload="${2:-}" '
+	/^payload: / { payload = $2 }
+	match($0, /cudashm\[[0-9]+\]:/) {
+		process = substr($0, RSTART, RLENGTH)
+		for (i = 1; i <= NF; i++) {
+			if (split($i, path, "[=/]") != 3 || path[1] == "staged")
+				continue
+			bytes += path[3]
+			if (path[2] && !seen[process]++)
+				active++
+		}
+	}
+	END {
+		printf "%d ranks moved %.0f bytes, for a payload of %s\n",
+			active, bytes, payload
+		exit !(active == ranks && payload > 0 && bytes >= payload)
+	}' "$log"
+}
+
+# check LABEL COMMAND...
+# Reports on COMMAND, with the last job's output if it fails.
+check() {
+	local summary
+
+	if summary=$("${@:2}"); then
+		echo "ok      $1: $summary"
+	else
+		echo "FAILED  $1: status $?: $summary"
+		tail -n 60 "$log"
+		failed=1
+	fi
+}
+
+# run_carried RANKS COMMAND...
+run_carried() {
+	mpi_run "$@" && carried "$1"
+}

@@ -1,0 +1,151 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Moves verified data with one family of MPI calls, and prints how many bytes
+ * had to pass between ranks. Each family has a run of its own, so that the path
+ * counters cannot credit one with another's traffic.
+ */
+#include <mpi.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_COUNT (1 << 20)
+
+static int rank, ranks, left, right;
+/* Each holds MAX_COUNT elements for every rank. */
+static int64_t *out, *in;
+/* Exposes `in`. */
+static MPI_Win window = MPI_WIN_NULL;
+
+static int64_t element(int owner, int count, int index)
+{
+	return ((int64_t)(owner + 1) << 48) + ((int64_t)count << 24) + index;
+}
+
+static void fill(int64_t *buffer, int owner, int count)
+{
+	for (int i = 0; i < count; i++)
+		buffer[i] = element(owner, count, i);
+}
+
+static void expect(const int64_t *buffer, int owner, int count, int times)
+{
+	for (int i = 0; i < count; i++) {
+		if (buffer[i] == times * element(owner, count, i))
+			continue;
+		fprintf(stderr, "rank %d: element %d of %d is wrong\n", rank, i,
+			count);
+		MPI_Abort(MPI_COMM_WORLD, 1);
+	}
+}
+
+/* A family returns how many times `count` elements reached this rank. */
+
+static int messages(int count)
+{
+	MPI_Request request;
+	MPI_Message message;
+	MPI_Status status;
+
+	fill(out, rank, count);
+	MPI_Irecv(in, count, MPI_INT64_T, left, 0, MPI_COMM_WORLD, &request);
+	MPI_Barrier(MPI_COMM_WORLD);
+	MPI_Ssend(out, count, MPI_INT64_T, right, 0, MPI_COMM_WORLD);
+	MPI_Wait(&request, MPI_STATUS_IGNORE);
+	expect(in, left, count, 1);
+
+	/*
+	 * The other way round, and unexpected. Open MPI 4.1 never completes a
+	 * synchronous send that MPI_Mrecv takes, over tcp either.
+	 */
+	memset(in, 0, count * sizeof(*in));
+	MPI_Isend(out, count, MPI_INT64_T, left, 1, MPI_COMM_WORLD, &request);
+	MPI_Mprobe(MPI_ANY_SOURCE, 1, MPI_COMM_WORLD, &message, &status);
+	MPI_Get_count(&status, MPI_INT64_T, &count);
+	MPI_Mrecv(in, count, MPI_INT64_T, &message, &status);
+	MPI_Wait(&request, MPI_STATUS_IGNORE);
+	expect(in, right, count, 1);
+	return 2;
+}
+
+static int collectives(int count)
+{
+	for (int peer = 0; peer < ranks; peer++)
+		fill(out + (size_t)peer * count, rank * ranks + peer, count);
+	MPI_Alltoall(out, count, MPI_INT64_T, in, count, MPI_INT64_T,
+		     MPI_COMM_WORLD);
+	for (int peer = 0; peer < ranks; peer++)
+		expect(in + (size_t)peer * count, peer * ranks + rank, count,
+		       1);
+
+	fill(out, 0, count);
+	MPI_Allreduce(out, in, count, MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
+	expect(in, 0, count, ranks);
+	return ranks;
+}
+
+static int one_sided(int count)
+{
+	fill(out, rank, count);
+	MPI_Win_fence(0, window);
+	MPI_Put(out, count, MPI_INT64_T, right, 0, count, MPI_INT64_T, window);
+	MPI_Win_fence(0, window);
+	expect(in, left, count, 1);
+
+	MPI_Win_fence(0, window);
+	MPI_Accumulate(out, count, MPI_INT64_T, right, 0, count, MPI_INT64_T,
+		       MPI_SUM, window);
+	MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+	expect(in, left, count, 2);
+
+	MPI_Win_lock(MPI_LOCK_EXCLUSIVE, right, 0, window);
+	MPI_Get(out, count, MPI_INT64_T, right, 0, count, MPI_INT64_T, window);
+	MPI_Win_unlock(right, window);
+	expect(out, rank, count, 2);
+	MPI_Barrier(MPI_COMM_WORLD);
+	return 3;
+}
+
+int main(int argc, char **argv)
+{
+	const char *name = argc == 2 ? argv[1] : "";
+	int (*family)(int count);
+	size_t size, payload = 0;
+
+	if (!strcmp(name, "messages")) {
+		family = messages;
+	} else if (!strcmp(name, "collectives")) {
+		family = collectives;
+	} else if (!strcmp(name, "one-sided")) {
+		family = one_sided;
+	} else {
+		fputs("usage: traffic messages|collectives|one-sided\n",
+		      stderr);
+		return 2;
+	}
+
+	MPI_Init(&argc, &argv);
+	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+	left = (rank + ranks - 1) % ranks;
+	right = (rank + 1) % ranks;
+	size = sizeof(*in) * MAX_COUNT * ranks;
+	MPI_Alloc_mem(size, MPI_INFO_NULL, &out);
+	MPI_Alloc_mem(size, MPI_INFO_NULL, &in);
+	if (family == one_sided)
+		MPI_Win_create(in, size, sizeof(*in), MPI_INFO_NULL,
+			       MPI_COMM_WORLD, &window);
+
+	for (int count = 1; count <= MAX_COUNT; count *= 16)
+		payload += sizeof(*in) * count * family(count);
+	if (!rank)
+		printf("payload: %zu bytes\n", payload * ranks);
+
+	if (window != MPI_WIN_NULL)
+		MPI_Win_free(&window);
+	MPI_Free_mem(in);
+	MPI_Free_mem(out);
+	MPI_Finalize();
+	return 0;
+}
