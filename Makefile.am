@@ -140,7 +140,8 @@ AM_TESTS_ENVIRONMENT = \
 
 # For scripts/test: builds the tests without running them.
 .PHONY: check-build
-check-build: all $(check_PROGRAMS) $(check_LTLIBRARIES) $(check_DATA)
+check-build: all
+	$(MAKE) $(AM_MAKEFLAGS) $(check_PROGRAMS) $(check_LTLIBRARIES) $(check_DATA)
 
 # For scripts/lint: flags with which any of our C files can be parsed.
 .PHONY: lint-flags
