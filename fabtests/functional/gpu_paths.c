@@ -65,13 +65,16 @@ static void no_descriptors(void)
 	}
 }
 
+/* The copy engines serve what leaves the GPU. */
 static void largest_by_driver(void)
 {
 	struct node *node = node_connect(NULL);
 	struct fi_cudashm_stats stats;
 
-	pass_message(node, node_buffer(node, memory, DRIVER_COPY_SIZE), 0,
-		     EXPECTED);
+	pass_message(node,
+		     node_buffer(node, rank ? MEMORY_PINNED : memory,
+				 DRIVER_COPY_SIZE),
+		     0, EXPECTED);
 	stats = node_take_stats(node);
 	CHECK_EQ(stats.path[FI_CUDASHM_PATH_GPU_DRIVER].bytes,
 		 DRIVER_COPY_SIZE);

@@ -39,6 +39,9 @@ enum fi_cudashm_path {
 	/* Between a GPU buffer and the ring; also counted as eager or stream.
 	 */
 	FI_CUDASHM_PATH_STAGED,
+	/* Between a GPU buffer and an area that the peer maps and copies too.
+	 */
+	FI_CUDASHM_PATH_GPU_RELAY,
 	FI_CUDASHM_PATH_COUNT,
 };
 
@@ -52,7 +55,7 @@ struct fi_cudashm_path_stats {
 
 struct fi_cudashm_stats {
 	struct fi_cudashm_path_stats path[FI_CUDASHM_PATH_MAX];
-	/* Transfers that took the ring because a direct copy was refused. */
+	/* Times that the usual path was refused, and a slower one taken. */
 	uint64_t fallbacks;
 	uint64_t kernel_launches;
 

@@ -43,6 +43,7 @@ void cudashm_stats_print(struct cudashm_endpoint *endpoint)
 		[FI_CUDASHM_PATH_GPU_KERNEL] = "gpu_kernel",
 		[FI_CUDASHM_PATH_GPU_DRIVER] = "gpu_driver",
 		[FI_CUDASHM_PATH_STAGED] = "staged",
+		[FI_CUDASHM_PATH_GPU_RELAY] = "gpu_relay",
 	};
 	struct fi_cudashm_stats stats;
 	char paths[512] = "";

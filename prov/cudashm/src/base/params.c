@@ -7,6 +7,7 @@
 struct cudashm_params cudashm_params = {
 	.eager_limit = 32 << 10,
 	.unexpected_limit = 256 << 20,
+	.import_limit = 4096,
 	.valid = true,
 };
 
@@ -79,7 +80,7 @@ static void define_size(const char *name, const char *help, size_t *size,
 	    (cudashm_parse_size(text, size) && *size >= least && *size <= most))
 		return;
 	snprintf(expected, sizeof(expected),
-		 "a size such as 64k, from %zu to %zu bytes", least, most);
+		 "a number such as 64k, from %zu to %zu", least, most);
 	refuse(name, text, expected);
 }
 
@@ -120,6 +121,11 @@ void cudashm_params_init(void)
 		    "Bytes of unmatched messages that an endpoint stores "
 		    "before their senders must keep them (default: 256M)",
 		    &cudashm_params.unexpected_limit, 0, SIZE_MAX);
+	define_size(
+		"import_limit",
+		"Peers' GPU allocations that a process keeps mapped while it "
+		"is not copying them (default: 4096)",
+		&cudashm_params.import_limit, 0, SIZE_MAX / 2);
 	cudashm_params.host_copy = define_choice(
 		"host_copy",
 		"How large host messages move: ring, cma, or auto to use "

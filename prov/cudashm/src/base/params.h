@@ -19,6 +19,7 @@ enum cudashm_host_copy {
 struct cudashm_params {
 	size_t eager_limit;
 	size_t unexpected_limit;
+	size_t import_limit;
 	enum cudashm_host_copy host_copy;
 	bool stats;
 	/* False if a setting was bad; the provider then offers nothing. */

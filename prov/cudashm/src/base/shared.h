@@ -71,6 +71,16 @@ struct cudashm_gpu_uuid {
 	uint8_t bytes[16];
 };
 
+enum cudashm_sharing {
+	CUDASHM_SHARING_NONE,
+	/* By the legacy IPC handle. */
+	CUDASHM_SHARING_IPC,
+	/* One physical chunk of a VMM range, by descriptor. */
+	CUDASHM_SHARING_CHUNK,
+	/* By the pool's descriptor, and the handle of the allocation in it. */
+	CUDASHM_SHARING_POOL,
+};
+
 /* One GPU allocation that peers may map. Only the owner writes it. */
 struct cudashm_export_record {
 	/* Stored last, and never reused; 0 once the allocation is gone. */
@@ -79,7 +89,13 @@ struct cudashm_export_record {
 	uint64_t size;
 	struct cudashm_gpu_uuid gpu;
 	uint8_t handle[64];
-	uint8_t reserved[24];
+	/* The id of the VMM chunk that follows, once a transfer has spanned
+	 * both. */
+	_Atomic uint64_t next;
+	/* The owner's CUDA context. */
+	uint64_t context;
+	uint32_t sharing;
+	uint32_t reserved;
 };
 
 /* A process's segment, mapped by every peer. */

@@ -31,67 +31,102 @@ unsigned long long cudashm_allocation_id(uint64_t address)
 	return attribute(CU_POINTER_ATTRIBUTE_BUFFER_ID, address);
 }
 
+static bool is_vmm(const struct cudashm_allocation *allocation)
+{
+	return !allocation->context && !allocation->pool;
+}
+
 /* Makes a synchronous CUDA copy into the memory finish before it returns. */
-static void order_after_copies(uint64_t address)
+static bool order_after_copies(const struct cudashm_allocation *allocation)
 {
 	const unsigned int on = 1;
 
-	cudashm_driver.cuPointerSetAttribute(
-		&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);
+	return !is_vmm(allocation) &&
+	       !cudashm_driver.cuPointerSetAttribute(
+		       &on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, allocation->base);
 }
 
-static int inspect(struct cudashm_allocation *found, uint64_t address,
-		   size_t length)
+static enum cudashm_sharing
+sharing_of(const struct cudashm_allocation *allocation, bool ipc,
+	   unsigned long long handle_types)
 {
-	unsigned int type = 0, synchronous = 0, ipc = 0;
-	CUdeviceptr on_device = 0;
-	CUpointer_attribute names[] = {
-		CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-		CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
-		CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
-		CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
-		CU_POINTER_ATTRIBUTE_CONTEXT,
-		CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-		CU_POINTER_ATTRIBUTE_BUFFER_ID,
-		CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-		CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-	};
-	void *values[] = {
-		&type,
-		&on_device,
-		&synchronous,
-		&ipc,
-		&found->context,
-		&found->ordinal,
-		&found->buffer_id,
-		&found->base,
-		&found->size,
-	};
-	bool inside;
+	if (ipc)
+		return CUDASHM_SHARING_IPC;
+	if (allocation->context ||
+	    !(handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR))
+		return CUDASHM_SHARING_NONE;
+	return allocation->pool ? CUDASHM_SHARING_POOL : CUDASHM_SHARING_CHUNK;
+}
+
+int cudashm_allocation_inspect(struct cudashm_allocation *found,
+			       uint64_t address)
+{
+#define ATTRIBUTES(X)                         \
+	X(MEMORY_TYPE, type)                  \
+	X(DEVICE_POINTER, on_device)          \
+	X(SYNC_MEMOPS, ordered)               \
+	X(IS_LEGACY_CUDA_IPC_CAPABLE, ipc)    \
+	X(ALLOWED_HANDLE_TYPES, handle_types) \
+	X(MAPPING_BASE_ADDR, chunk_base)      \
+	X(MAPPING_SIZE, chunk_size)           \
+	X(CONTEXT, found->context)            \
+	X(DEVICE_ORDINAL, found->ordinal)     \
+	X(BUFFER_ID, found->buffer_id)        \
+	X(RANGE_START_ADDR, found->base)      \
+	X(RANGE_SIZE, found->size)            \
+	X(MEMPOOL_HANDLE, found->pool)
+#define NAME(name, value) CU_POINTER_ATTRIBUTE_##name,
+#define PLACE(name, value) &(value),
+	unsigned long long on_device = 0, handle_types = 0, chunk_base = 0,
+			   chunk_size = 0;
+	unsigned int type = 0, ordered = 0, ipc = 0;
+	CUpointer_attribute names[] = {ATTRIBUTES(NAME)};
+	void *places[] = {ATTRIBUTES(PLACE)};
 
 	*found = (struct cudashm_allocation){.memory = CUDASHM_MEMORY_HOST};
 	if (cudashm_driver.cuPointerGetAttributes(ARRAY_SIZE(names), names,
-						  values, address) ||
+						  places, address) ||
 	    !type)
-		return 0;
-
-	inside = length <= found->size &&
-		 address - found->base <= found->size - length;
+		return -FI_ENOENT;
 	if (type == CU_MEMORYTYPE_HOST) {
-		if (inside && on_device == address)
+		if (on_device == address && found->context)
 			found->memory = CUDASHM_MEMORY_PINNED;
 		return 0;
 	}
-	if (!inside) {
-		CUDASHM_WARN("%zu bytes at %#" PRIx64 " pass the end of their "
-			     "CUDA allocation\n",
-			     length, address);
-		return -FI_EINVAL;
+	if (is_vmm(found)) {
+		found->base = chunk_base;
+		found->size = chunk_size;
 	}
 	found->memory = CUDASHM_MEMORY_DEVICE;
-	found->has_ipc_handle = ipc;
-	if (!synchronous)
-		order_after_copies(address);
+	found->sharing = sharing_of(found, ipc, handle_types);
+	found->ordered = ordered || order_after_copies(found);
+	return 0;
+}
+
+static bool holds(const struct cudashm_allocation *allocation, uint64_t address,
+		  size_t length)
+{
+	return length <= allocation->base + allocation->size - address;
+}
+
+static int refuse_overrun(uint64_t address, size_t length)
+{
+	CUDASHM_WARN("%zu bytes at %#" PRIx64
+		     " pass the end of their CUDA allocation\n",
+		     length, address);
+	return -FI_EINVAL;
+}
+
+/* Describes where the range begins. A VMM range may go on in further chunks. */
+static int inspect_range(struct cudashm_allocation *found, uint64_t address,
+			 size_t length)
+{
+	if (cudashm_allocation_inspect(found, address) ||
+	    holds(found, address, length))
+		return 0;
+	if (found->memory == CUDASHM_MEMORY_DEVICE)
+		return is_vmm(found) ? 0 : refuse_overrun(address, length);
+	found->memory = CUDASHM_MEMORY_HOST;
 	return 0;
 }
 
@@ -102,7 +137,7 @@ int cudashm_gpu_register(struct cudashm_registration *registration,
 	int error = 0;
 
 	if (cudashm_gpu_driver_loaded) {
-		error = inspect(&found, (uintptr_t)address, length);
+		error = inspect_range(&found, (uintptr_t)address, length);
 	} else if (cuda) {
 		CUDASHM_WARN(
 			"cannot register CUDA memory without a driver: %s\n",
@@ -111,8 +146,7 @@ int cudashm_gpu_register(struct cudashm_registration *registration,
 	}
 	if (!error && cuda && length && !found.buffer_id) {
 		CUDASHM_WARN(
-			"cannot register %p as CUDA memory: the driver does "
-			"not know that address\n",
+			"cannot register %p as CUDA memory: the driver does not know that address\n",
 			address);
 		return -FI_EINVAL;
 	}
@@ -120,35 +154,77 @@ int cudashm_gpu_register(struct cudashm_registration *registration,
 	return error;
 }
 
+static uint64_t export_of(struct cudashm_engine *engine,
+			  const struct cudashm_allocation *allocation)
+{
+	__auto_type known = &engine->known_exports[allocation->buffer_id %
+						   CUDASHM_KNOWN_EXPORTS];
+
+	if (known->buffer_id != allocation->buffer_id ||
+	    known->base != allocation->base) {
+		known->buffer_id = allocation->buffer_id;
+		known->base = allocation->base;
+		known->export_id = cudashm_export(allocation, &engine->context);
+	}
+	return known->export_id;
+}
+
+/* Exports each chunk under the span, or else leaves the span unexported. */
+static int export_span(struct cudashm_engine *engine, struct cudashm_span *span,
+		       struct cudashm_allocation chunk)
+{
+	uint64_t last = span->export_id = export_of(engine, &chunk);
+	const int ordinal = chunk.ordinal;
+
+	while (!holds(&chunk, span->address, span->length)) {
+		uint64_t next;
+
+		if (cudashm_allocation_inspect(&chunk,
+					       chunk.base + chunk.size) ||
+		    !is_vmm(&chunk))
+			return refuse_overrun(span->address, span->length);
+		next = last && chunk.ordinal == ordinal ?
+			       export_of(engine, &chunk) :
+			       0;
+		if (next)
+			cudashm_export_chain(last, next);
+		else
+			span->export_id = 0;
+		last = next;
+	}
+	return 0;
+}
+
 static int classify_span(struct cudashm_gpus *gpus, struct cudashm_span *span,
-			 enum cudashm_memory *memory,
+			 struct cudashm_allocation *found,
 			 struct cudashm_engine **engine)
 {
-	struct cudashm_allocation found;
-	int error = inspect(&found, span->address, span->length);
+	int error = inspect_range(found, span->address, span->length);
 
-	*memory = found.memory;
 	*engine = NULL;
-	if (error || found.memory == CUDASHM_MEMORY_HOST)
+	if (error || found->memory == CUDASHM_MEMORY_HOST)
 		return error;
-	error = cudashm_engine_find(gpus, &found, engine);
-	if (!error && found.has_ipc_handle)
-		span->export_id = cudashm_export(&found, &(*engine)->context);
-	return error;
+	error = cudashm_engine_find(gpus, found, engine);
+	if (error || found->memory == CUDASHM_MEMORY_PINNED)
+		return error;
+	return export_span(*engine, span, *found);
 }
 
 int cudashm_gpus_classify(struct cudashm_gpus *gpus,
 			  struct cudashm_buffer *buffer)
 {
 	struct cudashm_engine *engine;
-	enum cudashm_memory memory;
+	struct cudashm_allocation found;
 
 	for (size_t i = 0; i < buffer->count; i++) {
-		const int error = classify_span(gpus, &buffer->spans[i],
-						&memory, &engine);
+		const int error = classify_span(gpus, &buffer->spans[i], &found,
+						&engine);
+		const enum cudashm_memory memory = found.memory;
 
 		if (error)
 			return error;
+		buffer->unordered |= memory == CUDASHM_MEMORY_DEVICE &&
+				     !found.ordered;
 		if (!i) {
 			buffer->memory = memory;
 			buffer->engine = engine;

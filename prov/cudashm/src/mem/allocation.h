@@ -15,8 +15,15 @@ struct cudashm_allocation {
 	unsigned long long buffer_id;
 	CUdeviceptr base;
 	size_t size;
-	bool has_ipc_handle;
+	CUmemoryPool pool;
+	enum cudashm_sharing sharing;
+	/* Whether SYNC_MEMOPS is set. */
+	bool ordered;
 };
+
+/* For VMM memory, describes the physical chunk. Fails unless CUDA knows it. */
+int cudashm_allocation_inspect(struct cudashm_allocation *found,
+			       uint64_t address);
 
 /* 0 if `address` is not CUDA's. */
 unsigned long long cudashm_allocation_id(uint64_t address);

@@ -31,6 +31,8 @@ struct cudashm_buffer {
 	/* No span is empty. */
 	uint8_t count;
 	uint8_t memory;
+	/* Whether a synchronous CUDA copy into it may return unfinished. */
+	bool unordered;
 	/* Copies this buffer, unless it is plain host memory or a peer's. */
 	struct cudashm_engine *engine;
 	struct cudashm_span spans[CUDASHM_IOV_LIMIT];
@@ -41,6 +43,7 @@ CUDASHM_HOT void cudashm_buffer_clear(struct cudashm_buffer *buffer)
 	buffer->length = 0;
 	buffer->count = 0;
 	buffer->memory = CUDASHM_MEMORY_HOST;
+	buffer->unordered = false;
 	buffer->engine = NULL;
 }
 

@@ -108,6 +108,15 @@ void cudashm_context_leave(CUstreamCaptureMode saved)
 	cudashm_driver.cuCtxPopCurrent(&ours);
 }
 
+CUresult cudashm_default_stream_state(void)
+{
+	CUstreamCaptureStatus status;
+
+	/* This fails harmlessly where the query would invalidate a capture. */
+	return cudashm_driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &status) ?:
+		       cudashm_driver.cuStreamQuery(CU_STREAM_LEGACY);
+}
+
 bool cudashm_context_reaches(const struct cudashm_context *context,
 			     const struct cudashm_gpu_uuid *gpu)
 {

@@ -9,37 +9,60 @@
 
 /* cuda.h turns these names into the versioned ones that match its prototypes.
  */
-#define CUDASHM_DRIVER_CALLS(X)        \
-	X(cuCtxGetDevice)              \
-	X(cuCtxGetId)                  \
-	X(cuCtxGetStreamPriorityRange) \
-	X(cuCtxPopCurrent)             \
-	X(cuCtxPushCurrent)            \
-	X(cuDeviceCanAccessPeer)       \
-	X(cuDeviceGet)                 \
-	X(cuDeviceGetCount)            \
-	X(cuDeviceGetUuid)             \
-	X(cuDevicePrimaryCtxRelease)   \
-	X(cuDevicePrimaryCtxRetain)    \
-	X(cuGetErrorName)              \
-	X(cuIpcCloseMemHandle)         \
-	X(cuIpcGetMemHandle)           \
-	X(cuIpcOpenMemHandle)          \
-	X(cuLaunchKernel)              \
-	X(cuMemHostGetDevicePointer)   \
-	X(cuMemHostRegister)           \
-	X(cuMemHostUnregister)         \
-	X(cuMemcpyAsync)               \
-	X(cuModuleGetFunction)         \
-	X(cuModuleLoadData)            \
-	X(cuModuleUnload)              \
-	X(cuPointerGetAttributes)      \
-	X(cuPointerSetAttribute)       \
-	X(cuStreamCreateWithPriority)  \
-	X(cuStreamDestroy)             \
-	X(cuStreamQuery)               \
-	X(cuStreamSynchronize)         \
-	X(cuStreamWriteValue32)        \
+#define CUDASHM_DRIVER_CALLS(X)               \
+	X(cuCtxGetCurrent)                    \
+	X(cuCtxGetDevice)                     \
+	X(cuCtxGetId)                         \
+	X(cuCtxGetStreamPriorityRange)        \
+	X(cuCtxPopCurrent)                    \
+	X(cuCtxPushCurrent)                   \
+	X(cuDeviceCanAccessPeer)              \
+	X(cuDeviceGet)                        \
+	X(cuDeviceGetCount)                   \
+	X(cuDeviceGetUuid)                    \
+	X(cuDevicePrimaryCtxRelease)          \
+	X(cuDevicePrimaryCtxRetain)           \
+	X(cuEventCreate)                      \
+	X(cuEventDestroy)                     \
+	X(cuEventQuery)                       \
+	X(cuEventRecord)                      \
+	X(cuGetErrorName)                     \
+	X(cuIpcCloseMemHandle)                \
+	X(cuIpcGetMemHandle)                  \
+	X(cuIpcOpenMemHandle)                 \
+	X(cuLaunchKernel)                     \
+	X(cuMemAddressFree)                   \
+	X(cuMemAddressReserve)                \
+	X(cuMemAlloc)                         \
+	X(cuMemExportToShareableHandle)       \
+	X(cuMemFree)                          \
+	X(cuMemHostGetDevicePointer)          \
+	X(cuMemHostRegister)                  \
+	X(cuMemHostUnregister)                \
+	X(cuMemImportFromShareableHandle)     \
+	X(cuMemMap)                           \
+	X(cuMemPoolDestroy)                   \
+	X(cuMemPoolExportPointer)             \
+	X(cuMemPoolExportToShareableHandle)   \
+	X(cuMemPoolImportFromShareableHandle) \
+	X(cuMemPoolImportPointer)             \
+	X(cuMemPoolSetAccess)                 \
+	X(cuMemRelease)                       \
+	X(cuMemRetainAllocationHandle)        \
+	X(cuMemSetAccess)                     \
+	X(cuMemUnmap)                         \
+	X(cuMemcpyAsync)                      \
+	X(cuModuleGetFunction)                \
+	X(cuModuleLoadData)                   \
+	X(cuModuleUnload)                     \
+	X(cuPointerGetAttributes)             \
+	X(cuPointerSetAttribute)              \
+	X(cuStreamCreateWithPriority)         \
+	X(cuStreamDestroy)                    \
+	X(cuStreamIsCapturing)                \
+	X(cuStreamQuery)                      \
+	X(cuStreamSynchronize)                \
+	X(cuStreamWriteValue32)               \
 	X(cuThreadExchangeStreamCaptureMode)
 
 struct cudashm_driver {
@@ -83,6 +106,10 @@ bool cudashm_context_is_alive(const struct cudashm_context *context);
 int cudashm_context_enter(const struct cudashm_context *context,
 			  CUstreamCaptureMode *saved);
 void cudashm_context_leave(CUstreamCaptureMode saved);
+
+/* cuStreamQuery of the current context's default stream, safe during a capture.
+ */
+CUresult cudashm_default_stream_state(void);
 
 static inline bool cudashm_context_is_on(const struct cudashm_context *context,
 					 const struct cudashm_gpu_uuid *gpu)

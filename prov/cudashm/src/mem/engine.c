@@ -2,8 +2,6 @@
 /* An engine's life: finding it, and getting and releasing what it needs. */
 #include "mem/engine.h"
 
-extern const unsigned char cudashm_copy_kernel_image[];
-
 static bool serves(const struct cudashm_engine *engine,
 		   const struct cudashm_allocation *allocation)
 {
@@ -31,10 +29,13 @@ static int create(struct cudashm_gpus *gpus, CUcontext handle,
 		  struct cudashm_engine **created)
 {
 	struct cudashm_engine *engine = calloc(1, sizeof(*engine));
-	const int error = engine ? cudashm_context_init(&engine->context,
-							handle) :
-				   -FI_ENOMEM;
+	int error = engine ? cudashm_context_init(&engine->context, handle) :
+			     -FI_ENOMEM;
 
+	if (!error) {
+		engine->module = cudashm_module_of(&engine->context);
+		error = engine->module ? 0 : -FI_ENOMEM;
+	}
 	if (error) {
 		free(engine);
 		return error;
@@ -83,68 +84,139 @@ int cudashm_engine_find(struct cudashm_gpus *gpus,
 		       find_primary(gpus, allocation->ordinal, engine);
 }
 
-static void load_kernel(struct cudashm_engine *engine)
+int cudashm_engine_pin(struct cudashm_engine *engine, void *pages, size_t size,
+		       CUdeviceptr *on_device)
 {
-	if (CUDASHM_CUDA(cuModuleLoadData, &engine->module,
-			 cudashm_copy_kernel_image))
-		engine->module = NULL;
-	if (!engine->module ||
-	    CUDASHM_CUDA(cuModuleGetFunction, &engine->few, engine->module,
-			 CUDASHM_KERNEL_FEW) ||
-	    CUDASHM_CUDA(cuModuleGetFunction, &engine->many, engine->module,
-			 CUDASHM_KERNEL_MANY))
-		engine->few = engine->many = NULL;
+	CUstreamCaptureMode saved;
+	int error = cudashm_context_enter(&engine->context, &saved);
+
+	if (error)
+		return error;
+	error = CUDASHM_CUDA(cuMemHostRegister, pages, size,
+			     CU_MEMHOSTREGISTER_DEVICEMAP);
+	if (!error) {
+		error = CUDASHM_CUDA(cuMemHostGetDevicePointer, on_device,
+				     pages, 0);
+		if (error)
+			cudashm_driver.cuMemHostUnregister(pages);
+	}
+	cudashm_context_leave(saved);
+	return error;
+}
+
+void cudashm_engine_unpin(struct cudashm_engine *engine, void *pages)
+{
+	CUstreamCaptureMode saved;
+
+	if (cudashm_context_is_alive(&engine->context) &&
+	    !cudashm_context_enter(&engine->context, &saved)) {
+		cudashm_driver.cuMemHostUnregister(pages);
+		cudashm_context_leave(saved);
+	}
+}
+
+static int open_board(struct cudashm_engine *engine)
+{
+	struct cudashm_board *board;
+	int error;
+
+	if (engine->board)
+		return 0;
+	if (ofi_mmap_anon_pages((void **)&board, sizeof(*board), 0))
+		return -FI_ENOMEM;
+	error = cudashm_engine_pin(engine, board, sizeof(*board),
+				   &engine->board_on_device);
+	if (error) {
+		ofi_unmap_anon_pages(board, sizeof(*board));
+		return error;
+	}
+	engine->board = board;
+	cudashm_resident_reset(engine);
+	return 0;
 }
 
 /* The highest priority, so that our blocks go first as multiprocessors free up.
  */
-static int create_stream(struct cudashm_engine *engine)
+static int open_streams(struct cudashm_engine *engine)
 {
 	int least = 0, greatest = 0;
 	CUstream stream;
-	int error;
 
 	cudashm_driver.cuCtxGetStreamPriorityRange(&least, &greatest);
-	error = CUDASHM_CUDA(cuStreamCreateWithPriority, &stream,
-			     CU_STREAM_NON_BLOCKING, greatest);
-	if (!error)
-		engine->stream = stream;
-	return error;
+	for (int lane = 0; lane < CUDASHM_LANES; lane++) {
+		if (engine->streams[lane])
+			continue;
+		if (CUDASHM_CUDA(cuStreamCreateWithPriority, &stream,
+				 CU_STREAM_NON_BLOCKING, greatest))
+			return -FI_EIO;
+		engine->streams[lane] = stream;
+	}
+	return 0;
 }
 
+/* Cleared by a copy from the board, because a memset would be a kernel. */
+static int open_gates(struct cudashm_engine *engine)
+{
+	CUstream stream = engine->streams[CUDASHM_LANE_DRIVER];
+	CUdeviceptr gates = engine->gates;
+
+	if (!gates &&
+	    CUDASHM_CUDA(cuMemAlloc, &gates, sizeof(engine->board->gates)))
+		return -FI_ENOMEM;
+	engine->gates = gates;
+	return CUDASHM_CUDA(cuMemcpyAsync, gates, cudashm_board_address(engine, engine->board->gates),
+			    sizeof(engine->board->gates), stream) ?:
+		       CUDASHM_CUDA(cuStreamSynchronize, stream);
+}
+
+/* What a failed start has got is kept for the next. */
 int cudashm_engine_start(struct cudashm_engine *engine)
 {
 	CUstreamCaptureMode saved;
 	int error;
 
-	if (engine->stream)
+	if (OFI_LIKELY(engine->started))
 		return 0;
 	error = cudashm_context_enter(&engine->context, &saved);
 	if (error)
 		return error;
-	error = cudashm_stages_open(engine);
-	if (!error)
-		error = create_stream(engine);
-	if (!error)
-		load_kernel(engine);
-	else
-		cudashm_stages_close(engine);
+	error = open_board(engine)	     ?:
+			open_streams(engine) ?:
+			open_gates(engine)   ?:
+					       cudashm_stages_open(engine);
 	cudashm_context_leave(saved);
+	engine->started = !error;
 	return error;
+}
+
+static void release_device_resources(struct cudashm_engine *engine)
+{
+	for (int lane = 0; lane < CUDASHM_LANES; lane++) {
+		if (engine->streams[lane]) {
+			cudashm_driver.cuStreamSynchronize(
+				engine->streams[lane]);
+			cudashm_driver.cuStreamDestroy(engine->streams[lane]);
+		}
+	}
+	if (engine->gates)
+		cudashm_driver.cuMemFree(engine->gates);
+	if (engine->relay.address)
+		cudashm_driver.cuMemFree(engine->relay.address);
 }
 
 static void destroy(struct cudashm_engine *engine)
 {
 	CUstreamCaptureMode saved;
 
-	/* A context that was reset or destroyed took all this with it. */
-	if (engine->stream && cudashm_context_is_alive(&engine->context) &&
+	/* A context that was reset or destroyed took them with it. */
+	if (cudashm_context_is_alive(&engine->context) &&
 	    !cudashm_context_enter(&engine->context, &saved)) {
-		cudashm_driver.cuStreamSynchronize(engine->stream);
-		cudashm_driver.cuStreamDestroy(engine->stream);
-		if (engine->module)
-			cudashm_driver.cuModuleUnload(engine->module);
+		release_device_resources(engine);
 		cudashm_context_leave(saved);
+	}
+	if (engine->board) {
+		cudashm_engine_unpin(engine, engine->board);
+		ofi_unmap_anon_pages(engine->board, sizeof(*engine->board));
 	}
 	cudashm_stages_close(engine);
 	if (engine->import_holds)

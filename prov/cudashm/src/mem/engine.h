@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Makes one endpoint's copies in one CUDA context, on a stream of its own.
- * Each flush ends with the GPU storing a ticket in pinned memory, so waiting
- * costs no driver call.
+ * Makes one endpoint's copies in one CUDA context. Copies queue up as jobs, and
+ * each flush hands the new ones to lanes. Every lane reports in pinned memory,
+ * so waiting costs no driver call.
  */
 #ifndef CUDASHM_MEM_ENGINE_H
 #define CUDASHM_MEM_ENGINE_H
@@ -10,6 +10,50 @@
 #include "mem/allocation.h"
 #include "mem/copy_kernel.h"
 #include "mem/gpu.h"
+#include "mem/module.h"
+
+enum cudashm_route {
+	CUDASHM_ROUTE_WITHIN_GPU,
+	/* To or from another GPU, or the user's pinned memory. */
+	CUDASHM_ROUTE_BEYOND_GPU,
+	CUDASHM_ROUTE_FROM_STAGE,
+	CUDASHM_ROUTE_TO_STAGE,
+	/* Within the GPU, between a buffer and our own relay area. */
+	CUDASHM_ROUTE_RELAY,
+};
+
+/* Each has a stream of its own. */
+enum cudashm_lane {
+	CUDASHM_LANE_BATCH,
+	CUDASHM_LANE_RESIDENT,
+	CUDASHM_LANE_DRIVER,
+	CUDASHM_LANES,
+	CUDASHM_KERNEL_LANES = CUDASHM_LANE_DRIVER,
+};
+
+struct cudashm_job {
+	CUdeviceptr dst;
+	CUdeviceptr src;
+	size_t length;
+	uint8_t route;
+	uint8_t lane;
+	/* The lane's ticket, or piece, that shows the job finished. */
+	uint32_t mark;
+};
+
+#define CUDASHM_ENGINE_JOBS 1024
+#define CUDASHM_BOUNCE_SIZE (1U << 20)
+
+/* The engine's pinned memory. */
+struct cudashm_board {
+	struct cudashm_resident_queue queue;
+	struct {
+		_Alignas(CUDASHM_LINE_PAIR) _Atomic uint32_t ticket;
+	} lanes[CUDASHM_LANES];
+	/* Where the host looks at the gates. */
+	struct cudashm_gate gates[CUDASHM_KERNEL_LANES];
+	_Alignas(4096) char bounce[CUDASHM_BOUNCE_SIZE];
+};
 
 enum {
 	CUDASHM_SMALL_STAGES,
@@ -17,41 +61,59 @@ enum {
 	CUDASHM_STAGE_POOLS
 };
 
+#define CUDASHM_KNOWN_EXPORTS 64
+
 struct cudashm_engine {
 	struct dlist_entry entry;
 	struct cudashm_gpus *gpus;
 	struct cudashm_context context;
+	struct cudashm_module *module;
 	/* Whether we retained it, as the primary context of this ordinal. */
 	bool retained;
 	int ordinal;
 
 	/* Made at the first copy, which the peer may spare us for good. */
-	CUstream stream;
-	CUmodule module;
-	/* NULL if the kernel is of no use; the driver then makes every copy. */
-	CUfunction few, many;
+	bool started;
+	CUstream streams[CUDASHM_LANES];
+	struct cudashm_board *board;
+	CUdeviceptr board_on_device;
+	CUdeviceptr gates;
 	struct ofi_bufpool *stages[CUDASHM_STAGE_POOLS];
-	struct ofi_bufpool *import_holds;
-	struct cudashm_stage *ticket_stage;
 
-	/* Tickets: the last flushed, and the last of those that may have
-	 * failed. */
-	uint64_t flushed;
-	uint64_t failed;
-	/* Whether anything awaits the next flush, and whether that must fail.
-	 */
-	bool unflushed;
-	bool spoiled;
-	uint32_t idle_polls;
+	/* Counts of jobs. Those before `failed` may not have been made. */
+	uint64_t queued, flushed, retired, failed;
+	/* The last ticket that each lane was given. */
+	uint32_t tickets[CUDASHM_LANES];
 	/* Oldest first. */
 	struct dlist_entry waits;
 
-	/* The batch's direct copies; counted once it is known who makes them.
+	/* The resident kernel's pieces, and how briskly jobs have been coming.
 	 */
-	struct fi_cudashm_path_stats direct;
-	uint32_t job_count;
-	uint64_t tiles;
-	struct cudashm_kernel_job jobs[CUDASHM_KERNEL_MANY_JOBS];
+	uint32_t pieces_posted, pieces_finished;
+	uint32_t brisk_flushes;
+	uint64_t idle_since;
+
+	/* Whether cancelled launches still block the kernels' streams. */
+	bool stuck;
+	uint32_t epoch;
+	uint32_t idle_polls;
+	uint32_t blocks_seen;
+	uint64_t stalled_since;
+
+	struct ofi_bufpool *import_holds;
+	struct cudashm_hold *newest_hold;
+	/* Spares most operations the process-wide table and its lock. */
+	struct {
+		unsigned long long buffer_id;
+		CUdeviceptr base;
+		uint64_t export_id;
+	} known_exports[CUDASHM_KNOWN_EXPORTS];
+
+	/* The relay area, and a bit for each of its units that is in use. */
+	struct cudashm_span relay;
+	uint64_t relay_units;
+
+	struct cudashm_job jobs[CUDASHM_ENGINE_JOBS];
 };
 
 int cudashm_engine_find(struct cudashm_gpus *gpus,
@@ -61,27 +123,83 @@ int cudashm_engine_find(struct cudashm_gpus *gpus,
 /* Must succeed before any copy is queued. Does nothing the second time. */
 int cudashm_engine_start(struct cudashm_engine *engine);
 
-enum cudashm_route {
-	CUDASHM_ROUTE_STAGE,
-	CUDASHM_ROUTE_WITHIN_GPU,
-	/* To or from another GPU, or pinned host memory. */
-	CUDASHM_ROUTE_BEYOND_GPU,
-};
+/* Makes our own pages addressable by the GPU. They outlive a reset. */
+int cudashm_engine_pin(struct cudashm_engine *engine, void *pages, size_t size,
+		       CUdeviceptr *on_device);
+void cudashm_engine_unpin(struct cudashm_engine *engine, void *pages);
 
-/* A failure shows in the waits that follow. */
 void cudashm_engine_copy(struct cudashm_engine *engine, CUdeviceptr dst,
 			 CUdeviceptr src, size_t length,
 			 enum cudashm_route route);
+/* Queues copies between part of a buffer and the contiguous bytes at `other`.
+ */
+void cudashm_engine_copy_range(const struct cudashm_buffer *buffer,
+			       size_t offset, size_t length, CUdeviceptr other,
+			       bool into_buffer, enum cudashm_route route);
 
-/* `wait` finishes after every copy queued so far, or fails with `error`. */
+/*
+ * `wait` finishes after every job queued so far. It fails with `error`, or if a
+ * job from number `first` on may have failed.
+ */
 void cudashm_engine_await(struct cudashm_engine *engine,
-			  struct cudashm_gpu_wait *wait, int error);
+			  struct cudashm_gpu_wait *wait, uint64_t first,
+			  int error);
 
-/* Returns when every copy queued so far has ended. Finishes no wait. */
-int cudashm_engine_drain(struct cudashm_engine *engine);
+/* The same, but returns only when they have ended. Finishes no wait. */
+int cudashm_engine_drain(struct cudashm_engine *engine, uint64_t first);
+
+static inline struct cudashm_job *cudashm_job(struct cudashm_engine *engine,
+					      uint64_t number)
+{
+	return &engine->jobs[number % CUDASHM_ENGINE_JOBS];
+}
+
+static inline bool cudashm_job_writes_outside(const struct cudashm_job *job)
+{
+	return job->route == CUDASHM_ROUTE_BEYOND_GPU ||
+	       job->route == CUDASHM_ROUTE_TO_STAGE;
+}
+
+/* Tickets and pieces wrap. */
+static inline bool cudashm_reached(uint32_t count, uint32_t goal)
+{
+	return (int32_t)(count - goal) >= 0;
+}
+
+static inline CUdeviceptr
+cudashm_board_address(const struct cudashm_engine *engine, const void *field)
+{
+	return engine->board_on_device +
+	       ((const char *)field - (const char *)engine->board);
+}
+
+/* batch.c. These, and the lanes below, need the engine's context current. */
+int cudashm_launch(struct cudashm_engine *engine, enum cudashm_lane lane,
+		   CUfunction function, uint32_t blocks, uint32_t threads,
+		   struct cudashm_launch *launch, void **parameters);
+/* Gives the unflushed jobs to the batch kernel or the driver. */
+void cudashm_batch_submit(struct cudashm_engine *engine);
+/* Adds the job to its lane's path counter, or with -1 takes it off. */
+void cudashm_job_count(struct cudashm_engine *engine,
+		       const struct cudashm_job *job, int sign);
+
+/* driver_lane.c */
+void cudashm_driver_lane_submit(struct cudashm_engine *engine, uint64_t first,
+				uint64_t end);
+/* Cancels the kernels, and gives all their jobs to the driver. */
+void cudashm_driver_lane_rescue(struct cudashm_engine *engine);
+/* To be called now and then while no job finishes. Needs no context. */
+void cudashm_driver_lane_watch(struct cudashm_engine *engine);
+bool cudashm_kernels_usable(struct cudashm_engine *engine);
+
+/* resident.c. These need no context. */
+void cudashm_resident_reset(struct cudashm_engine *engine);
+/* Takes all of the unflushed jobs, or else returns false. */
+bool cudashm_resident_submit(struct cudashm_engine *engine);
+/* Advances pieces_finished, and launches the kernel if pieces await it. */
+void cudashm_resident_progress(struct cudashm_engine *engine);
 
 int cudashm_stages_open(struct cudashm_engine *engine);
 void cudashm_stages_close(struct cudashm_engine *engine);
-CUdeviceptr cudashm_stage_on_device(struct cudashm_stage *stage);
 
 #endif

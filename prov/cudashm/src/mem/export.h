@@ -10,6 +10,12 @@
 uint64_t cudashm_export(const struct cudashm_allocation *allocation,
 			const struct cudashm_context *context);
 
+/* Says which export holds the VMM chunk after this one. */
+void cudashm_export_chain(uint64_t id, uint64_t next);
+
+/* A new descriptor for a VMM chunk or a pool, or an error. */
+int cudashm_export_fd(uint64_t id);
+
 /* Retires the exports whose memory has been freed, or else all of them. */
 void cudashm_exports_retire(bool all);
 

@@ -14,6 +14,8 @@ extern bool cudashm_gpu_driver_loaded;
 
 /* Loads the driver's library, without initialising CUDA. */
 void cudashm_gpu_load_driver(void);
+/* Loads the copy kernels now, if this thread has a CUDA context already. */
+void cudashm_gpu_prepare(void);
 /* Ends every export and import. No endpoint may be open. */
 void cudashm_gpu_stop_sharing(void);
 void cudashm_gpu_process_stats(struct fi_cudashm_stats *stats);
@@ -58,7 +60,7 @@ struct cudashm_gpus {
 
 struct cudashm_gpu_wait {
 	struct dlist_entry entry;
-	uint64_t ticket;
+	uint64_t first_job, end_job;
 	int error;
 	/* Runs in cudashm_gpus_progress, once the bytes have arrived. */
 	void (*finished)(struct cudashm_gpu_wait *wait, int error);
@@ -84,6 +86,32 @@ bool cudashm_gpu_is_shared(const struct cudashm_buffer *local,
 void cudashm_gpu_copy_direct(const struct cudashm_copy *copy,
 			     struct cudashm_owner *owner,
 			     struct cudashm_gpu_wait *wait);
+
+/*
+ * Room for up to `length` bytes in device memory that the peer can map. Returns
+ * -FI_EAGAIN while other transfers have it, or another error if there is none.
+ */
+int cudashm_relay_get(const struct cudashm_buffer *buffer, size_t length,
+		      struct cudashm_span *room);
+void cudashm_relay_put(const struct cudashm_buffer *buffer,
+		       const struct cudashm_span *room);
+/* The start of `room` stands for copy->remote. */
+void cudashm_relay_copy(const struct cudashm_copy *copy,
+			const struct cudashm_span *room,
+			struct cudashm_gpu_wait *wait);
+
+/* The wait for the application's earlier copies into an unordered buffer. */
+struct cudashm_order {
+	/* NULL if there is nothing to wait for. */
+	void *event;
+	uint64_t deadline;
+};
+
+void cudashm_order_begin(struct cudashm_order *order,
+			 const struct cudashm_buffer *buffer);
+/* Returns whether the wait is over. */
+bool cudashm_order_end(struct cudashm_order *order,
+		       const struct cudashm_buffer *buffer, bool give_up);
 
 #define CUDASHM_STAGE_SIZE (32U << 10)
 

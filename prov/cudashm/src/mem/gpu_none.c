@@ -8,6 +8,10 @@ void cudashm_gpu_load_driver(void)
 {
 }
 
+void cudashm_gpu_prepare(void)
+{
+}
+
 void cudashm_gpu_stop_sharing(void)
 {
 }
@@ -60,6 +64,37 @@ bool cudashm_gpu_is_shared(const struct cudashm_buffer *local,
 void cudashm_gpu_copy_direct(const struct cudashm_copy *copy,
 			     struct cudashm_owner *owner,
 			     struct cudashm_gpu_wait *wait)
+{
+	abort();
+}
+
+int cudashm_relay_get(const struct cudashm_buffer *buffer, size_t length,
+		      struct cudashm_span *room)
+{
+	abort();
+}
+
+void cudashm_relay_put(const struct cudashm_buffer *buffer,
+		       const struct cudashm_span *room)
+{
+	abort();
+}
+
+void cudashm_relay_copy(const struct cudashm_copy *copy,
+			const struct cudashm_span *room,
+			struct cudashm_gpu_wait *wait)
+{
+	abort();
+}
+
+void cudashm_order_begin(struct cudashm_order *order,
+			 const struct cudashm_buffer *buffer)
+{
+	abort();
+}
+
+bool cudashm_order_end(struct cudashm_order *order,
+		       const struct cudashm_buffer *buffer, bool give_up)
 {
 	abort();
 }

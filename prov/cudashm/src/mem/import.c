@@ -2,11 +2,14 @@
 /* The cache of imports, shared by all endpoints of the process. */
 #include "mem/import.h"
 
+#include "base/params.h"
+#include "mem/lender.h"
 #include "mem/sweeper.h"
 
 #include <ofi_tree.h>
 
-#define MAX_IMPORTS 4096
+/* A new import looks at this many recent ones for memory to give back first. */
+#define RECENT 64
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
@@ -18,10 +21,10 @@ static int compare_imports(struct ofi_rbmap *map, void *key, void *data)
 		return COMPARE(a->export_id, b->export_id);
 	if (a->owner != b->owner)
 		return COMPARE(a->owner->process, b->owner->process);
-	return COMPARE(a->context.id, b->context.id);
+	return COMPARE(a->module->context.id, b->module->context.id);
 }
 
-/* Held around the driver's slow calls, so that a hit never waits for them. */
+/* Held while mapping, so that a hit never waits for the driver. */
 static pthread_mutex_t mapping_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ofi_rbmap table;
@@ -30,43 +33,44 @@ static DEFINE_LIST(imports);
 static size_t count;
 static _Atomic uint64_t opened, still_open;
 
-static bool is_mapped_by_us(const struct cudashm_import *import)
-{
-	return import->mapped && !import->owner->is_self;
-}
-
 static void destroy(struct cudashm_import *import)
 {
+	const struct cudashm_context *context = &import->module->context;
 	CUstreamCaptureMode saved;
 
-	if (is_mapped_by_us(import) &&
-	    cudashm_context_is_alive(&import->context) &&
-	    !cudashm_context_enter(&import->context, &saved)) {
-		CUDASHM_CUDA(cuIpcCloseMemHandle, import->mapped);
-		cudashm_context_leave(saved);
+	if (import->mapped && !import->owner->is_self) {
+		if (cudashm_context_is_alive(context) &&
+		    !cudashm_context_enter(context, &saved)) {
+			cudashm_handle_unmap(&import->mapping);
+			cudashm_context_leave(saved);
+		}
+		still_open--;
 	}
-	still_open -= is_mapped_by_us(import);
 	cudashm_owner_put(import->owner);
 	free(import);
 }
 
-static void evict_locked(bool all)
+static bool is_stale(struct cudashm_import *import)
+{
+	return !cudashm_owner_still_exports(import->owner, import->export_id);
+}
+
+/* Moves the imports that are to go to `evicted`. */
+static void select_victims(bool all, struct dlist_entry *evicted)
 {
 	struct cudashm_import *import;
 	struct dlist_entry *next;
-	DEFINE_LIST(evicted);
 
 	pthread_mutex_lock(&table_lock);
 	dlist_foreach_container_safe(&imports, struct cudashm_import, import,
 				     entry, next) {
 		if (import->users ||
-		    (!all && count < MAX_IMPORTS &&
-		     cudashm_owner_still_exports(import->owner,
-						 import->export_id)))
+		    !(all || count > cudashm_params.import_limit ||
+		      is_stale(import)))
 			continue;
 		ofi_rbmap_find_delete(&table, import);
 		dlist_remove(&import->entry);
-		dlist_insert_tail(&import->entry, &evicted);
+		dlist_insert_tail(&import->entry, evicted);
 		count--;
 	}
 	if (!count && table.compare) {
@@ -74,17 +78,38 @@ static void evict_locked(bool all)
 		table.compare = NULL;
 	}
 	pthread_mutex_unlock(&table_lock);
+}
 
-	dlist_foreach_container_safe(&evicted, struct cudashm_import, import,
-				     entry, next)
-		destroy(import);
+static void destroy_in(struct dlist_entry *list, struct cudashm_module *module)
+{
+	struct cudashm_import *import;
+	struct dlist_entry *next;
+
+	dlist_foreach_container_safe(list, struct cudashm_import, import, entry,
+				     next) {
+		if (import->module == module) {
+			dlist_remove(&import->entry);
+			destroy(import);
+		}
+	}
 }
 
 void cudashm_imports_evict(bool all)
 {
-	pthread_mutex_lock(&mapping_lock);
-	evict_locked(all);
-	pthread_mutex_unlock(&mapping_lock);
+	/* Only the sweeper, or whoever has stopped it, comes here. */
+	static DEFINE_LIST(evicted);
+	struct cudashm_import *oldest;
+
+	select_victims(all, &evicted);
+	while ((oldest = cudashm_first(&evicted, struct cudashm_import,
+				       entry))) {
+		struct cudashm_module *module = oldest->module;
+
+		if (!all && !cudashm_module_await_kernels(module))
+			return;
+		destroy_in(&evicted, module);
+		cudashm_module_renew_spare(module);
+	}
 }
 
 static struct cudashm_import *find(struct cudashm_import *key)
@@ -120,55 +145,105 @@ static int insert(struct cudashm_import *import)
 	return error;
 }
 
-/* Leaves import->mapped 0 on failure. */
-static void map(struct cudashm_import *import)
+/* A program that frees and allocates quickly would outrun the sweeper's rounds.
+ */
+static bool needs_sweeping(void)
 {
-	const struct cudashm_export_record *shared = cudashm_directory_slot(
-		import->owner->directory, import->export_id);
-	const struct cudashm_gpu_uuid gpu = shared->gpu;
-	CUstreamCaptureMode saved;
-	CUipcMemHandle handle;
+	struct cudashm_import *import;
+	size_t looked = 0;
+	bool needed;
 
-	import->base = shared->base;
-	import->size = shared->size;
-	memcpy(&handle, shared->handle, sizeof(handle));
-	atomic_thread_fence(memory_order_acquire);
-	if (!cudashm_owner_still_exports(import->owner, import->export_id))
-		return;
-
-	import->on_own_gpu = cudashm_context_is_on(&import->context, &gpu);
-	/* A process cannot open its own handle, and has no need to. */
-	if (import->owner->is_self) {
-		import->mapped = import->base;
-		return;
+	pthread_mutex_lock(&table_lock);
+	needed = count >
+		 cudashm_params.import_limit + cudashm_params.import_limit / 8;
+	dlist_foreach_container_reverse(&imports, struct cudashm_import, import,
+					entry) {
+		if (needed || looked++ == RECENT)
+			break;
+		needed = !import->users && is_stale(import);
 	}
-	if (!cudashm_context_reaches(&import->context, &gpu)) {
-		CUDASHM_WARN_ONCE("a peer's GPU is hidden from this process or "
-				  "gives no peer access\n");
-		return;
-	}
-	if (cudashm_context_enter(&import->context, &saved))
-		return;
-	if (CUDASHM_CUDA(cuIpcOpenMemHandle, &import->mapped, handle,
-			 CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS))
-		import->mapped = 0;
-	cudashm_context_leave(saved);
-	opened += is_mapped_by_us(import);
-	still_open += is_mapped_by_us(import);
+	pthread_mutex_unlock(&table_lock);
+	return needed;
 }
 
-/* A failure is cached too: each try would cost as much as a success. */
+static int open_handle(struct cudashm_import *import,
+		       const struct cudashm_export_record *record)
+{
+	const struct cudashm_context *context = &import->module->context;
+	CUstreamCaptureMode saved;
+	int error, fd = -1;
+
+	if (record->sharing != CUDASHM_SHARING_IPC) {
+		fd = cudashm_lender_borrow(import->owner, import->export_id);
+		if (fd < 0)
+			return fd;
+	}
+	error = cudashm_context_enter(context, &saved);
+	if (!error) {
+		error = cudashm_handle_map(record, fd, context->device,
+					   &import->mapping);
+		cudashm_context_leave(saved);
+	}
+	if (fd >= 0)
+		close(fd);
+	return error;
+}
+
+static int map(struct cudashm_import *import)
+{
+	const struct cudashm_context *context = &import->module->context;
+	struct cudashm_export_record record;
+	int error;
+
+	memcpy(&record,
+	       cudashm_directory_slot(import->owner->directory,
+				      import->export_id),
+	       sizeof(record));
+	atomic_thread_fence(memory_order_acquire);
+	if (!import->export_id || is_stale(import))
+		return -FI_ENOENT;
+	import->base = record.base;
+	import->size = record.size;
+	import->on_own_gpu = cudashm_context_is_on(context, &record.gpu);
+
+	/* A process cannot open its own handles; one context has no need to. */
+	if (import->owner->is_self) {
+		import->mapped = record.context == context->id ? record.base :
+								 0;
+		return 0;
+	}
+	if (!cudashm_context_reaches(context, &record.gpu)) {
+		CUDASHM_WARN_ONCE(
+			"a peer's GPU is hidden from this process or gives no peer access\n");
+		return -FI_EACCES;
+	}
+	error = open_handle(import, &record);
+	if (error == -FI_EBUSY) {
+		cudashm_sweeper_hurry();
+		error = open_handle(import, &record);
+	}
+	if (error)
+		return error;
+	import->mapped = import->mapping.address;
+	opened++;
+	still_open++;
+	return 0;
+}
+
+/* A lasting failure is cached too: each try would cost as much as a success. */
 static struct cudashm_import *add(const struct cudashm_import *key)
 {
 	struct cudashm_import *import = mem_dup(key, sizeof(*key));
+	int error;
 
 	if (!import)
 		return NULL;
-	/* The driver refuses a handle that overlaps a stale import. */
-	evict_locked(false);
+	if (needs_sweeping())
+		cudashm_sweeper_hurry();
 	cudashm_owner_get(import->owner);
-	map(import);
-	if (!insert(import))
+	error = map(import);
+	if ((!error || error == -FI_EIO || error == -FI_EACCES) &&
+	    !insert(import))
 		return import;
 	destroy(import);
 	return NULL;
@@ -176,21 +251,19 @@ static struct cudashm_import *add(const struct cudashm_import *key)
 
 struct cudashm_import *cudashm_import_get(struct cudashm_owner *owner,
 					  uint64_t export_id,
-					  const struct cudashm_context *context)
+					  struct cudashm_module *module)
 {
 	struct cudashm_import key = {
 		.owner = owner,
 		.export_id = export_id,
-		.context = *context,
+		.module = module,
 		.users = 1,
 	};
 	struct cudashm_import *import = find(&key);
 
 	if (!import && !cudashm_sweeper_start()) {
 		pthread_mutex_lock(&mapping_lock);
-		import = find(&key);
-		if (!import)
-			import = add(&key);
+		import = find(&key) ?: add(&key);
 		pthread_mutex_unlock(&mapping_lock);
 	}
 	if (!import || import->mapped)

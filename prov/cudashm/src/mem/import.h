@@ -6,19 +6,21 @@
 #ifndef CUDASHM_MEM_IMPORT_H
 #define CUDASHM_MEM_IMPORT_H
 
-#include "mem/driver.h"
-#include "mem/owner.h"
+#include "mem/handle.h"
+#include "mem/module.h"
 
 struct cudashm_import {
 	struct cudashm_owner *owner;
 	uint64_t export_id;
-	struct cudashm_context context;
+	/* Stands for the context. */
+	struct cudashm_module *module;
 
 	/* The allocation in its owner's address space, and in ours. */
 	uint64_t base;
 	uint64_t size;
 	CUdeviceptr mapped;
 	bool on_own_gpu;
+	struct cudashm_mapping mapping;
 
 	/* Copies under way. Never unmapped before they end. */
 	_Atomic size_t users;
@@ -26,16 +28,18 @@ struct cudashm_import {
 };
 
 /* Returns NULL if the memory is out of reach. */
-struct cudashm_import *
-cudashm_import_get(struct cudashm_owner *owner, uint64_t export_id,
-		   const struct cudashm_context *context);
+struct cudashm_import *cudashm_import_get(struct cudashm_owner *owner,
+					  uint64_t export_id,
+					  struct cudashm_module *module);
 
 static inline void cudashm_import_put(struct cudashm_import *import)
 {
 	atomic_fetch_sub(&import->users, 1);
 }
 
-/* Unmaps what is no longer exported or exceeds the limit, or else everything.
+/*
+ * Unmaps what is no longer exported or exceeds the limit, or else everything.
+ * Waits for the application's kernels.
  */
 void cudashm_imports_evict(bool all);
 

@@ -4,72 +4,103 @@
 #include "mem/import.h"
 
 /* Keeps an import mapped until the copies that use it have ended. */
-struct hold {
+struct cudashm_hold {
 	struct cudashm_gpu_wait wait;
+	struct cudashm_engine *engine;
 	struct cudashm_import *import;
 };
 
 static void release(struct cudashm_gpu_wait *wait, int error)
 {
-	struct hold *hold = container_of(wait, struct hold, wait);
+	struct cudashm_hold *hold = container_of(wait, struct cudashm_hold,
+						 wait);
 
+	if (hold->engine->newest_hold == hold)
+		hold->engine->newest_hold = NULL;
 	cudashm_import_put(hold->import);
 	ofi_buf_free(hold);
 }
 
-static struct hold *hold_import(struct cudashm_engine *engine,
-				struct cudashm_owner *owner, uint64_t export_id)
+/* The caller must await the hold. A run of copies from one import shares one.
+ */
+static struct cudashm_hold *hold_import(struct cudashm_engine *engine,
+					struct cudashm_owner *owner,
+					uint64_t export_id)
 {
-	struct hold *hold;
+	struct cudashm_hold *hold = engine->newest_hold;
 
+	if (hold && hold->import->owner == owner &&
+	    hold->import->export_id == export_id) {
+		dlist_remove(&hold->wait.entry);
+		engine->gpus->waiting--;
+		return hold;
+	}
 	if (!engine->import_holds &&
 	    ofi_bufpool_create(&engine->import_holds, sizeof(*hold),
-			       _Alignof(struct hold), 0, 256, 0))
+			       _Alignof(struct cudashm_hold), 0, 256, 0))
 		return NULL;
 	hold = ofi_buf_alloc(engine->import_holds);
 	if (!hold)
 		return NULL;
 	hold->wait.finished = release;
-	hold->import = cudashm_import_get(owner, export_id, &engine->context);
-	if (hold->import)
-		return hold;
-	ofi_buf_free(hold);
-	return NULL;
+	hold->engine = engine;
+	hold->import = cudashm_import_get(owner, export_id, engine->module);
+	if (!hold->import) {
+		ofi_buf_free(hold);
+		return NULL;
+	}
+	engine->newest_hold = hold;
+	return hold;
 }
 
-/* Returns how many bytes from `done` on it queued, or an error. */
-static ssize_t copy_run(const struct cudashm_copy *copy,
-			struct cudashm_owner *owner, size_t done)
+/* Queues what of `remote` lies in the import. Returns how much, or 0. */
+static size_t copy_import(const struct cudashm_copy *copy,
+			  const struct cudashm_import *import, size_t offset,
+			  const struct cudashm_span *remote)
+{
+	const uint64_t skipped = remote->address - import->base;
+	const bool within = import->on_own_gpu &&
+			    cudashm_buffer_on_device(copy->local);
+	size_t length;
+
+	if (skipped >= import->size)
+		return 0;
+	length = MIN(remote->length, import->size - skipped);
+	cudashm_engine_copy_range(copy->local, offset, length,
+				  import->mapped + skipped, !copy->to_remote,
+				  within ? CUDASHM_ROUTE_WITHIN_GPU :
+					   CUDASHM_ROUTE_BEYOND_GPU);
+	return length;
+}
+
+/* A span of VMM memory runs through a chain of exports, one for each chunk. */
+static int copy_span(const struct cudashm_copy *copy,
+		     struct cudashm_owner *owner, size_t offset,
+		     struct cudashm_span remote)
 {
 	struct cudashm_engine *engine = copy->local->engine;
-	const struct cudashm_span local = cudashm_buffer_run(
-		copy->local, copy->offset + done, copy->length - done);
-	const struct cudashm_span remote = cudashm_buffer_run(
-		copy->remote, copy->offset + done, local.length);
-	struct hold *hold = hold_import(engine, owner, remote.export_id);
-	const struct cudashm_import *import;
-	CUdeviceptr theirs;
 
-	if (!hold)
-		return -FI_EACCES;
-	import = hold->import;
-	/* Within one process, the driver maps other GPUs for its copies only.
-	 */
-	if (remote.length > import->size ||
-	    remote.address - import->base > import->size - remote.length ||
-	    (owner->is_self && !import->on_own_gpu)) {
-		release(&hold->wait, 0);
-		return -FI_EACCES;
+	for (;;) {
+		struct cudashm_hold *hold = hold_import(engine, owner,
+							remote.export_id);
+		size_t queued;
+
+		if (!hold)
+			return -FI_EACCES;
+		queued = copy_import(copy, hold->import, offset, &remote);
+		cudashm_engine_await(engine, &hold->wait, engine->queued, 0);
+		if (queued == remote.length)
+			return 0;
+		if (!queued)
+			return -FI_EACCES;
+		offset += queued;
+		remote = (struct cudashm_span){
+			remote.address + queued, remote.length - queued,
+			cudashm_load_acquire(
+				&cudashm_directory_slot(owner->directory,
+							remote.export_id)
+					 ->next)};
 	}
-	theirs = import->mapped + (remote.address - import->base);
-	cudashm_engine_copy(
-		engine, copy->to_remote ? theirs : local.address,
-		copy->to_remote ? local.address : theirs, remote.length,
-		import->on_own_gpu && cudashm_buffer_on_device(copy->local) ?
-			CUDASHM_ROUTE_WITHIN_GPU :
-			CUDASHM_ROUTE_BEYOND_GPU);
-	cudashm_engine_await(engine, &hold->wait, 0);
-	return (ssize_t)remote.length;
 }
 
 void cudashm_gpu_copy_direct(const struct cudashm_copy *copy,
@@ -77,12 +108,17 @@ void cudashm_gpu_copy_direct(const struct cudashm_copy *copy,
 			     struct cudashm_gpu_wait *wait)
 {
 	struct cudashm_engine *engine = copy->local->engine;
-	ssize_t queued = cudashm_engine_start(engine);
+	const uint64_t first = engine->queued;
+	int error = cudashm_engine_start(engine);
 
-	for (size_t done = 0; queued >= 0 && done < copy->length;
-	     done += queued)
-		queued = copy_run(copy, owner, done);
-	cudashm_engine_await(engine, wait, MIN(queued, 0));
+	for (size_t done = 0; !error && done < copy->length;) {
+		const struct cudashm_span remote = cudashm_buffer_run(
+			copy->remote, copy->offset + done, copy->length - done);
+
+		error = copy_span(copy, owner, copy->offset + done, remote);
+		done += remote.length;
+	}
+	cudashm_engine_await(engine, wait, first, error);
 }
 
 bool cudashm_gpu_is_shared(const struct cudashm_buffer *local,

@@ -5,41 +5,21 @@
 /* Short messages are many, and should not take a large stage each. */
 #define SMALL_STAGE_SIZE 1024
 
-/* Our own pages rather than the driver's, so that they outlive a reset. */
 static int pin(struct ofi_bufpool_region *region)
 {
-	struct cudashm_engine *engine = region->pool->attr.context;
-	CUstreamCaptureMode saved;
 	CUdeviceptr on_device = 0;
-	int error = cudashm_context_enter(&engine->context, &saved);
+	const int error = cudashm_engine_pin(region->pool->attr.context,
+					     region->alloc_region,
+					     region->pool->alloc_size,
+					     &on_device);
 
-	if (error)
-		return error;
-	error = CUDASHM_CUDA(cuMemHostRegister, region->alloc_region,
-			     region->pool->alloc_size,
-			     CU_MEMHOSTREGISTER_DEVICEMAP);
-	if (!error) {
-		error = CUDASHM_CUDA(cuMemHostGetDevicePointer, &on_device,
-				     region->alloc_region, 0);
-		if (error)
-			cudashm_driver.cuMemHostUnregister(
-				region->alloc_region);
-	}
-	cudashm_context_leave(saved);
 	region->context = (void *)on_device;
 	return error;
 }
 
 static void unpin(struct ofi_bufpool_region *region)
 {
-	struct cudashm_engine *engine = region->pool->attr.context;
-	CUstreamCaptureMode saved;
-
-	if (cudashm_context_is_alive(&engine->context) &&
-	    !cudashm_context_enter(&engine->context, &saved)) {
-		cudashm_driver.cuMemHostUnregister(region->alloc_region);
-		cudashm_context_leave(saved);
-	}
+	cudashm_engine_unpin(region->pool->attr.context, region->alloc_region);
 }
 
 int cudashm_stages_open(struct cudashm_engine *engine)
@@ -58,14 +38,10 @@ int cudashm_stages_open(struct cudashm_engine *engine)
 			.flags = OFI_BUFPOOL_NONSHARED | OFI_BUFPOOL_NO_TRACK,
 		};
 
-		if (ofi_bufpool_create_attr(&attr, &engine->stages[i]))
+		if (!engine->stages[i] &&
+		    ofi_bufpool_create_attr(&attr, &engine->stages[i]))
 			return -FI_ENOMEM;
 	}
-	engine->ticket_stage =
-		ofi_buf_alloc(engine->stages[CUDASHM_SMALL_STAGES]);
-	if (!engine->ticket_stage)
-		return -FI_ENOMEM;
-	*(uint32_t *)engine->ticket_stage->bytes = engine->flushed;
 	return 0;
 }
 
@@ -74,11 +50,10 @@ void cudashm_stages_close(struct cudashm_engine *engine)
 	for (int i = 0; i < CUDASHM_STAGE_POOLS; i++) {
 		if (engine->stages[i])
 			ofi_bufpool_destroy(engine->stages[i]);
-		engine->stages[i] = NULL;
 	}
 }
 
-CUdeviceptr cudashm_stage_on_device(struct cudashm_stage *stage)
+static CUdeviceptr on_device(struct cudashm_stage *stage)
 {
 	const struct ofi_bufpool_region *region = ofi_buf_region(stage);
 
@@ -102,31 +77,27 @@ struct cudashm_stage *cudashm_stage_get(const struct cudashm_buffer *buffer,
 	return stage;
 }
 
-static void queue_copy(struct cudashm_stage *stage,
-		       const struct cudashm_buffer *buffer, bool into_buffer)
+/* Returns the number of its first job. */
+static uint64_t queue_copy(struct cudashm_stage *stage,
+			   const struct cudashm_buffer *buffer,
+			   bool into_buffer)
 {
-	struct cudashm_engine *engine = buffer->engine;
+	const uint64_t first = buffer->engine->queued;
 
-	for (size_t done = 0; done < stage->length;) {
-		const struct cudashm_span run = cudashm_buffer_run(
-			buffer, stage->offset + done, stage->length - done);
-		const CUdeviceptr staged = cudashm_stage_on_device(stage) +
-					   done;
-
-		cudashm_engine_copy(engine, into_buffer ? run.address : staged,
-				    into_buffer ? staged : run.address,
-				    run.length, CUDASHM_ROUTE_STAGE);
-		done += run.length;
-	}
-	cudashm_count(engine->gpus->stats, FI_CUDASHM_PATH_STAGED,
+	cudashm_engine_copy_range(buffer, stage->offset, stage->length,
+				  on_device(stage), into_buffer,
+				  into_buffer ? CUDASHM_ROUTE_FROM_STAGE :
+						CUDASHM_ROUTE_TO_STAGE);
+	cudashm_count(buffer->engine->gpus->stats, FI_CUDASHM_PATH_STAGED,
 		      !stage->offset, stage->length);
+	return first;
 }
 
 void cudashm_stage_copy(struct cudashm_stage *stage,
 			const struct cudashm_buffer *buffer, bool into_buffer)
 {
-	queue_copy(stage, buffer, into_buffer);
-	cudashm_engine_await(buffer->engine, &stage->wait, 0);
+	cudashm_engine_await(buffer->engine, &stage->wait,
+			     queue_copy(stage, buffer, into_buffer), 0);
 }
 
 int cudashm_gpu_copy_now(const struct cudashm_buffer *buffer, void *bytes,
@@ -139,8 +110,8 @@ int cudashm_gpu_copy_now(const struct cudashm_buffer *buffer, void *bytes,
 		return -FI_ENOMEM;
 	if (into_buffer)
 		memcpy(stage->bytes, bytes, length);
-	queue_copy(stage, buffer, into_buffer);
-	error = cudashm_engine_drain(buffer->engine);
+	error = cudashm_engine_drain(buffer->engine,
+				     queue_copy(stage, buffer, into_buffer));
 	if (!error && !into_buffer)
 		memcpy(bytes, stage->bytes, length);
 	cudashm_stage_put(stage);

@@ -12,6 +12,7 @@ enum {
 	CUDASHM_REFUSED_CMA = 1 << 0,
 	CUDASHM_REFUSED_TARGET_GPU = 1 << 1,
 	CUDASHM_REFUSED_INITIATOR_GPU = 1 << 2,
+	CUDASHM_REFUSED_RELAY = 1 << 3,
 };
 
 /* Queues the copy of whatever is unclaimed. */

@@ -45,6 +45,7 @@ int cudashm_ep_enable(struct cudashm_ep *ep,
 {
 	const int error = cudashm_link_open(&ep->link, address);
 
+	cudashm_gpu_prepare();
 	ep->enabled = !error;
 	return error;
 }

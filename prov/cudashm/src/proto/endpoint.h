@@ -19,6 +19,7 @@ enum cudashm_timer {
 	CUDASHM_TIMER_TAKE_BY_CMA,
 	CUDASHM_TIMER_TAKE_BY_GPU,
 	CUDASHM_TIMER_PUSH_UNASKED,
+	CUDASHM_TIMER_AWAIT_RELAY,
 	CUDASHM_TIMERS,
 };
 
@@ -46,6 +47,9 @@ struct cudashm_ep {
 	struct cudashm_gpus gpus;
 	/* Bytes on their way from stages into device buffers. */
 	size_t staged_in;
+
+	/* Requests that wait for the default stream. */
+	size_t awaiting_order;
 
 	uint32_t polls;
 	uint32_t idle_polls;

@@ -2,6 +2,7 @@
 /* An operation's life, and the FIN that ends it. */
 #include "proto/op.h"
 
+#include "proto/request.h"
 #include "proto/stream.h"
 #include "proto/transfer.h"
 
@@ -112,6 +113,7 @@ void cudashm_op_abandon(struct cudashm_op *op, int error)
 {
 	/* It is to be reported as if it had been sent. */
 	if (op->owed & CUDASHM_OWES_REQUEST) {
+		cudashm_request_end_order(op, true);
 		op->peer->request_count--;
 		op->peer->outstanding++;
 	}

@@ -53,6 +53,8 @@ struct cudashm_op {
 	bool shared;
 	/* Target: whether the initiator has been told its name. */
 	bool answered;
+	/* Target: whether it is sending all the bytes through the ring. */
+	bool streaming;
 	/* Target: whether a FIN is still to come. */
 	bool wants_fin;
 	/* Target: every byte is in. Initiator: the FIN is. */
@@ -87,6 +89,12 @@ struct cudashm_op {
 	/* A private copy of the payload: `small_spill`, or from the heap. */
 	char *spill;
 	struct cudashm_receive *receive;
+	/* Initiator: what its request waits for. */
+	struct cudashm_order order;
+	/* Target: its room in the relay area, if any, and the part now in
+	 * there. */
+	struct cudashm_span relay;
+	size_t relay_start, relay_end;
 
 	struct cudashm_op_name name;
 	struct cudashm_op_name remote_name;

@@ -94,7 +94,7 @@ CUDASHM_HOT bool read_rings(struct cudashm_ep *ep)
 /* Work that no frame from a peer will prompt. */
 CUDASHM_HOT bool has_own_work(struct cudashm_ep *ep)
 {
-	return ep->gpus.waiting || ep->peers_suspect ||
+	return ep->gpus.waiting || ep->awaiting_order || ep->peers_suspect ||
 	       cudashm_transfer_has_work(ep);
 }
 

@@ -41,6 +41,12 @@ int cudashm_buffer_describe(struct cudashm_ep *ep,
 
 int cudashm_buffer_capture(const struct cudashm_buffer *buffer, void *to)
 {
+	struct cudashm_order order = {0};
+
+	if (buffer->unordered)
+		cudashm_order_begin(&order, buffer);
+	while (order.event)
+		cudashm_order_end(&order, buffer, false);
 	if (cudashm_buffer_on_device(buffer))
 		return cudashm_gpu_copy_now(buffer, to, buffer->length, false);
 	cudashm_buffer_read(buffer, 0, to, buffer->length);
@@ -57,10 +63,11 @@ static int try_later(struct cudashm_ep *ep)
 static int reach(struct cudashm_peer *peer)
 {
 	/* Whoever has the address now is worth a try. */
-	if (peer->error || (peer->channel.out.control ?
-				    cudashm_channel_objections(&peer->channel) &
-					    CUDASHM_RING_GONE :
-				    cudashm_channel_status(&peer->channel)))
+	if (peer->error ||
+	    (peer->channel.out.control ?
+		     (cudashm_channel_objections(&peer->channel) &
+		      CUDASHM_RING_GONE) != 0 :
+		     cudashm_channel_status(&peer->channel) != 0))
 		cudashm_peers_review(peer->ep);
 	if (peer->error || peer->request_count >= CUDASHM_QUEUE_DEPTH)
 		return -FI_EAGAIN;
@@ -124,6 +131,10 @@ int cudashm_request_submit(struct cudashm_op *op, uint64_t flags, bool eager)
 	if (op->request.kind != CUDASHM_KIND_MESSAGE ||
 	    flags & FI_DELIVERY_COMPLETE)
 		op->request.flags |= CUDASHM_FLAG_WANTS_FIN;
+	if (op->own.unordered && op->source && !eager) {
+		cudashm_order_begin(&op->order, &op->own);
+		peer->ep->awaiting_order += !!op->order.event;
+	}
 	op->fenced = flags & FI_FENCE;
 	op->length = op->request.length;
 	peer->request_count++;
@@ -290,6 +301,13 @@ static int write_frame(struct cudashm_op *op, size_t payload)
 	return 0;
 }
 
+bool cudashm_request_end_order(struct cudashm_op *op, bool give_up)
+{
+	if (op->order.event && cudashm_order_end(&op->order, &op->own, give_up))
+		op->peer->ep->awaiting_order--;
+	return !op->order.event;
+}
+
 int cudashm_request_write(struct cudashm_op *op)
 {
 	struct cudashm_peer *peer = op->peer;
@@ -300,7 +318,8 @@ int cudashm_request_write(struct cudashm_op *op)
 				     cudashm_channel_piece_size(&peer->channel,
 								payload);
 
-	if (op->fenced && peer->outstanding)
+	if ((op->fenced && peer->outstanding) ||
+	    !cudashm_request_end_order(op, false))
 		return -FI_EAGAIN;
 	do {
 		if (write_frame(op, MIN(piece, payload - op->settled)))

@@ -54,6 +54,9 @@ int cudashm_request_submit(struct cudashm_op *op, uint64_t flags, bool eager);
 int cudashm_request_post(struct cudashm_ep *ep, const struct cudashm_post *post,
 			 enum cudashm_kind kind);
 
+/* Returns whether the request no longer waits for the application's copies. */
+bool cudashm_request_end_order(struct cudashm_op *op, bool give_up);
+
 /* Pays CUDASHM_OWES_REQUEST, or returns -FI_EAGAIN. May free the operation. */
 int cudashm_request_write(struct cudashm_op *op);
 

@@ -5,6 +5,7 @@
 #include "proto/claim.h"
 #include "proto/direct.h"
 #include "proto/message.h"
+#include "proto/relay.h"
 #include "proto/stream.h"
 
 static const uint64_t delays[CUDASHM_TIMERS] = {
@@ -14,6 +15,8 @@ static const uint64_t delays[CUDASHM_TIMERS] = {
 	[CUDASHM_TIMER_TAKE_BY_GPU] = 50 * CUDASHM_US,
 	/* So does pushing, unless we are the copier. */
 	[CUDASHM_TIMER_PUSH_UNASKED] = 150 * CUDASHM_US,
+	/* The relay area may be held for a peer that is not polling. */
+	[CUDASHM_TIMER_AWAIT_RELAY] = 200 * CUDASHM_MS,
 };
 
 static void set_timer(struct cudashm_op *op, enum cudashm_timer timer)
@@ -29,7 +32,7 @@ void cudashm_transfer_offer(struct cudashm_op *op)
 		set_timer(op, CUDASHM_TIMER_PUSH_UNASKED);
 }
 
-static void ask_initiator(struct cudashm_op *op, enum cudashm_way way)
+void cudashm_transfer_ask(struct cudashm_op *op, enum cudashm_way way)
 {
 	op->way = way;
 	op->shared = op->answered = true;
@@ -58,7 +61,7 @@ static bool plan_gpu_copy(struct cudashm_op *op)
 			      !(op->refused & CUDASHM_REFUSED_INITIATOR_GPU);
 
 	if (peer_can && (!we_can || peer_is_copier(op))) {
-		ask_initiator(op, CUDASHM_WAY_GPU);
+		cudashm_transfer_ask(op, CUDASHM_WAY_GPU);
 		if (we_can)
 			set_timer(op, CUDASHM_TIMER_TAKE_BY_GPU);
 	} else if (we_can) {
@@ -93,10 +96,11 @@ static void plan_stream(struct cudashm_op *op, bool can_take_over)
 	op->way = CUDASHM_WAY_STREAM;
 	if (op->source) {
 		op->shared = false;
+		op->streaming = true;
 		cudashm_op_owe(op, CUDASHM_OWES_DATA);
 		return;
 	}
-	ask_initiator(op, CUDASHM_WAY_STREAM);
+	cudashm_transfer_ask(op, CUDASHM_WAY_STREAM);
 	if (can_take_over)
 		set_timer(op, CUDASHM_TIMER_TAKE_BY_CMA);
 }
@@ -110,14 +114,32 @@ static void count_fallback(struct cudashm_op *op)
 			"buffer; such copies go through host memory\n");
 }
 
+/* A small message is as quick through the host, and may be pushed unasked. */
+static bool plan_relay(struct cudashm_op *op)
+{
+	int error;
+
+	if (!cudashm_buffer_on_device(op->buffer) ||
+	    !cudashm_buffer_on_device(&op->remote) ||
+	    op->length <= cudashm_params.eager_limit ||
+	    op->request.flags & CUDASHM_FLAG_IMPATIENT ||
+	    op->refused &
+		    (CUDASHM_REFUSED_RELAY | CUDASHM_REFUSED_INITIATOR_GPU))
+		return false;
+	error = cudashm_relay_begin(op);
+	if (error == -FI_EAGAIN)
+		set_timer(op, CUDASHM_TIMER_AWAIT_RELAY);
+	return !error || error == -FI_EAGAIN;
+}
+
 static void plan(struct cudashm_op *op)
 {
 	const bool by_cma = suits_cma(op) && cma_works(op);
 
-	if (plan_gpu_copy(op))
+	if (plan_gpu_copy(op) || plan_relay(op))
 		return;
 	if (by_cma && choose_host_way(op) == CUDASHM_WAY_CMA) {
-		ask_initiator(op, CUDASHM_WAY_CMA);
+		cudashm_transfer_ask(op, CUDASHM_WAY_CMA);
 		cudashm_direct_cma(op);
 		return;
 	}
@@ -144,6 +166,8 @@ bool cudashm_transfer_end(struct cudashm_op *op)
 
 	dlist_remove_init(&op->work);
 	cudashm_op_forgive(op, CUDASHM_OWES_ANSWER);
+	if (op->relay.length)
+		cudashm_relay_end(op);
 	if (op->start_time && !op->must_retry && !op->status)
 		cudashm_tuner_record(&op->peer->ep->tuner, op->length, op->way,
 				     op->start_time, cudashm_now_ns());
@@ -162,17 +186,20 @@ void cudashm_transfer_abort(struct cudashm_op *op, int error)
 
 	cudashm_op_fail(op, error);
 	dlist_remove_init(&op->work);
-	if (op->shared)
-		op->settled += cudashm_claim(op, op->length, &offset);
-	else if (op->source && op->settled < op->length)
+	if (op->streaming)
 		cudashm_op_owe(op, CUDASHM_OWES_DATA);
+	else if (!(op->request.flags & CUDASHM_FLAG_EAGER))
+		op->settled += cudashm_claim(op, op->length, &offset);
 	cudashm_op_advance(op);
 }
 
 int cudashm_transfer_write_answer(struct cudashm_op *op)
 {
-	const size_t count = op->way == CUDASHM_WAY_STREAM ? 0 :
-							     op->buffer->count;
+	struct cudashm_buffer window;
+	const struct cudashm_buffer *offered =
+		op->relay.length ? cudashm_relay_window(op, &window) :
+				   op->buffer;
+	const size_t count = op->way == CUDASHM_WAY_STREAM ? 0 : offered->count;
 	const size_t size = sizeof(struct cudashm_answer_frame) +
 			    count * sizeof(struct cudashm_span);
 	struct cudashm_answer_frame *answer =
@@ -181,17 +208,19 @@ int cudashm_transfer_write_answer(struct cudashm_op *op)
 	if (!answer)
 		return -FI_EAGAIN;
 	*answer = (struct cudashm_answer_frame){
-		.frame = cudashm_frame_for(&op->remote_name,
-					   CUDASHM_FRAME_ANSWER, 0),
+		.frame = cudashm_frame_for(
+			&op->remote_name, CUDASHM_FRAME_ANSWER,
+			op->relay_start ? CUDASHM_FLAG_FURTHER : 0),
 		.target_index = op->name.index,
 		.target_generation = op->name.generation,
 		.way = op->way,
 		.round = op->round,
-		.length = op->length,
+		.length = MIN(op->length,
+			      op->relay.length ? op->relay_end : SIZE_MAX),
 		.span_count = count,
 		.memory = op->buffer->memory,
 	};
-	cudashm_put_spans((char *)(answer + 1), op->buffer, count);
+	cudashm_put_spans((char *)(answer + 1), offered, count);
 	cudashm_channel_commit(&op->peer->channel, size);
 	return 0;
 }
@@ -235,7 +264,9 @@ int cudashm_transfer_on_answer(struct cudashm_peer *peer,
 	op->length = answer.length;
 	op->round = answer.round;
 	op->shared = true;
-	op->claimed = op->settled = 0;
+	op->claimed = op->settled = frame.flags & CUDASHM_FLAG_FURTHER ?
+					    MIN(op->claimed, op->length) :
+					    0;
 	op->refusal = 0;
 
 	if (answer.way == CUDASHM_WAY_STREAM)
@@ -276,15 +307,19 @@ int cudashm_transfer_on_done(struct cudashm_peer *peer,
 		return -FI_EIO;
 
 	if (refused)
-		cudashm_direct_refused(op,
-				       op->way == CUDASHM_WAY_CMA ?
-					       CUDASHM_REFUSED_CMA :
-					       CUDASHM_REFUSED_INITIATOR_GPU,
-				       done.status);
+		cudashm_direct_refused(
+			op,
+			op->way == CUDASHM_WAY_CMA ? CUDASHM_REFUSED_CMA :
+			op->relay.length	   ? CUDASHM_REFUSED_RELAY :
+					   CUDASHM_REFUSED_INITIATOR_GPU,
+			done.status);
 	else
 		cudashm_op_fail(op, done.status);
 	op->settled += done.bytes;
-	cudashm_op_advance(op);
+	if (op->relay.length && !op->gpu_pending)
+		cudashm_relay_on_done(op);
+	else
+		cudashm_op_advance(op);
 	return 0;
 }
 
@@ -310,12 +345,20 @@ static bool is_absent(struct cudashm_peer *peer, uint64_t now, uint64_t delay)
 	return now - peer->pulse_time >= delay;
 }
 
+static void do_without_relay(struct cudashm_op *op)
+{
+	op->refused |= CUDASHM_REFUSED_RELAY;
+	plan(op);
+}
+
 static void expire(struct cudashm_op *op, enum cudashm_timer timer,
 		   uint64_t now)
 {
 	dlist_remove_init(&op->work);
 	if (timer == CUDASHM_TIMER_PUSH_UNASKED)
 		push_unasked(op);
+	else if (timer == CUDASHM_TIMER_AWAIT_RELAY)
+		do_without_relay(op);
 	else if (cudashm_claim_is_exhausted(op))
 		return;
 	else if (!is_absent(op->peer, now, delays[timer]))

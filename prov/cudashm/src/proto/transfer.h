@@ -15,6 +15,9 @@ void cudashm_transfer_offer(struct cudashm_op *op);
 /* Target: moves op->length bytes. May free the operation. */
 void cudashm_transfer_begin(struct cudashm_op *op);
 
+/* Target: has the initiator move the bytes, or as many as it gets to first. */
+void cudashm_transfer_ask(struct cudashm_op *op, enum cudashm_way way);
+
 /* Target: every byte is settled. Returns false if it has begun a new round. */
 bool cudashm_transfer_end(struct cudashm_op *op);
 

@@ -36,6 +36,8 @@ enum {
 	CUDASHM_FLAG_REFUSED = 1 << 6,
 	/* RETURN: stands for a FIN without error too. */
 	CUDASHM_FLAG_LAST = 1 << 7,
+	/* ANSWER: lengthens the last one, whose bytes are done. */
+	CUDASHM_FLAG_FURTHER = 1 << 7,
 };
 
 enum cudashm_kind {

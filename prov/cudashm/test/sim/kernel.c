@@ -3,21 +3,21 @@
 #include "mem/copy_kernel.h"
 #include "sim.h"
 
+#include <stddef.h>
+
 struct CUmod_st {
 	struct sim_object object;
-	/* The latest launch, which uses the module's count of finished blocks.
-	 */
-	CUstream stream;
-	uint64_t launch;
 };
 
 struct CUfunc_st {
 	struct sim_object object;
+	/* 0 for the resident kernel. */
 	uint32_t job_limit;
 };
 
-struct launch {
+struct batch {
 	struct cudashm_kernel_batch batch;
+	uint32_t blocks;
 	struct cudashm_kernel_job jobs[CUDASHM_KERNEL_MANY_JOBS];
 };
 
@@ -50,47 +50,158 @@ CUresult cuModuleUnload(CUmodule module)
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module,
 			     const char *name)
 {
-	const bool few = !strcmp(name, CUDASHM_KERNEL_FEW);
+	static const struct {
+		const char *name;
+		uint32_t job_limit;
+	} kernels[] = {
+		{CUDASHM_KERNEL_FEW, CUDASHM_KERNEL_FEW_JOBS},
+		{CUDASHM_KERNEL_MANY, CUDASHM_KERNEL_MANY_JOBS},
+		{CUDASHM_KERNEL_RESIDENT, 0},
+	};
 
 	SIM_ENTER(SIM_NEED_CONTEXT);
 	SIM_TRY(check_module(module));
-	if (!few && strcmp(name, CUDASHM_KERNEL_MANY))
-		return CUDA_ERROR_NOT_FOUND;
-	*function = sim_object_new(SIM_FUNCTION, sizeof(**function), module);
-	(*function)->job_limit = few ? CUDASHM_KERNEL_FEW_JOBS :
-				       CUDASHM_KERNEL_MANY_JOBS;
+	for (size_t i = 0; i < sizeof(kernels) / sizeof(*kernels); i++) {
+		if (strcmp(name, kernels[i].name))
+			continue;
+		*function = sim_object_new(SIM_FUNCTION, sizeof(**function),
+					   module);
+		(*function)->job_limit = kernels[i].job_limit;
+		return CUDA_SUCCESS;
+	}
+	return CUDA_ERROR_NOT_FOUND;
+}
+
+static CUresult copy(CUcontext context, uint64_t dst, uint64_t src,
+		     uint64_t length)
+{
+	if (!sim_accessible(context, dst, length) ||
+	    !sim_accessible(context, src, length))
+		return CUDA_ERROR_ILLEGAL_ADDRESS;
+	memcpy(sim_bytes(dst), sim_bytes(src), length);
+	return CUDA_SUCCESS;
+}
+
+/* Takes a launch's blocks through its gate, and runs `body` unless cancelled.
+ */
+static CUresult pass_gate(CUcontext context,
+			  const struct cudashm_launch *launch, uint32_t blocks,
+			  sim_work_fn *body)
+{
+	struct cudashm_gate *gate;
+
+	if (!sim_accessible(context, launch->gate, sizeof(*gate)))
+		return CUDA_ERROR_ILLEGAL_ADDRESS;
+	gate = sim_bytes(launch->gate);
+	gate->entered += blocks;
+	gate->exited += blocks;
+	if (gate->exited != launch->ticket)
+		return CUDA_ERROR_LAUNCH_FAILED;
+	if (gate->epoch == launch->epoch)
+		SIM_TRY(body(context, launch));
+	return sim_store_word(context, launch->finished, launch->ticket);
+}
+
+static CUresult copy_jobs(CUcontext context, const void *arguments)
+{
+	const struct batch *batch = arguments;
+
+	/* Backwards, because a batch promises no order. */
+	for (uint32_t i = batch->batch.job_count; i--;)
+		SIM_TRY(copy(context, batch->jobs[i].dst, batch->jobs[i].src,
+			     batch->jobs[i].length));
 	return CUDA_SUCCESS;
 }
 
 static CUresult run_batch(CUcontext context, const void *arguments)
 {
-	const struct launch *launch = arguments;
+	const struct batch *batch = arguments;
 
-	/* Backwards, because a batch promises no order. */
-	for (uint32_t i = launch->batch.job_count; i--;) {
-		const struct cudashm_kernel_job *job = &launch->jobs[i];
-
-		if (!job->length)
-			continue;
-		if (!sim_accessible(context, job->dst, job->length) ||
-		    !sim_accessible(context, job->src, job->length))
-			return CUDA_ERROR_ILLEGAL_ADDRESS;
-		memcpy(sim_bytes(job->dst), sim_bytes(job->src), job->length);
-	}
-	return sim_store_word(context, launch->batch.finished,
-			      launch->batch.ticket);
+	return pass_gate(context, &batch->batch.launch, batch->blocks,
+			 copy_jobs);
 }
 
-static bool tiles_match(const struct launch *launch, uint64_t blocks)
+static bool read_slot(const struct cudashm_resident_queue *queue,
+		      uint32_t piece, uint64_t *fields)
+{
+	for (int i = 0; i < CUDASHM_SLOT_FIELDS; i++) {
+		const uint64_t word = __atomic_load_n(
+			&queue->slots[piece % CUDASHM_RESIDENT_SLOTS].words[i],
+			__ATOMIC_ACQUIRE);
+
+		if (word >> 32 != piece)
+			return false;
+		fields[i] = (uint32_t)word;
+	}
+	return true;
+}
+
+/* Each block leaves as early as it may: after at most two of its pieces. */
+static CUresult copy_pieces(CUcontext context, const void *arguments)
+{
+	const struct cudashm_resident_launch *resident = arguments;
+	uint64_t field[CUDASHM_SLOT_FIELDS];
+
+	if (!sim_accessible(context, resident->queue,
+			    sizeof(struct cudashm_resident_queue)))
+		return CUDA_ERROR_ILLEGAL_ADDRESS;
+	for (int block = CUDASHM_RESIDENT_BLOCKS; block--;) {
+		const struct cudashm_resident_queue *queue =
+			sim_bytes(resident->queue);
+		uint32_t piece = resident->next[block];
+
+		for (int i = 0; i < 2 && read_slot(queue, piece, field); i++) {
+			if (field[CUDASHM_SLOT_LENGTH] > CUDASHM_RESIDENT_PIECE)
+				return CUDA_ERROR_LAUNCH_FAILED;
+			SIM_TRY(copy(context,
+				     field[CUDASHM_SLOT_DST_HIGH] << 32 |
+					     field[CUDASHM_SLOT_DST_LOW],
+				     field[CUDASHM_SLOT_SRC_HIGH] << 32 |
+					     field[CUDASHM_SLOT_SRC_LOW],
+				     field[CUDASHM_SLOT_LENGTH]));
+			piece += CUDASHM_RESIDENT_BLOCKS;
+			SIM_TRY(sim_store_word(
+				context,
+				resident->queue +
+					offsetof(struct cudashm_resident_queue,
+						 next[block]),
+				piece));
+		}
+	}
+	return CUDA_SUCCESS;
+}
+
+static CUresult run_resident(CUcontext context, const void *arguments)
+{
+	return pass_gate(context, arguments, CUDASHM_RESIDENT_BLOCKS,
+			 copy_pieces);
+}
+
+static bool tiles_match(const struct batch *batch)
 {
 	uint64_t tiles = 0;
 
-	for (uint32_t i = 0; i < launch->batch.job_count; i++) {
-		if (launch->jobs[i].first_tile != tiles)
+	for (uint32_t i = 0; i < batch->batch.job_count; i++) {
+		if (batch->jobs[i].first_tile != tiles)
 			return false;
-		tiles += cudashm_kernel_tiles(launch->jobs[i].length);
+		tiles += cudashm_kernel_tiles(batch->jobs[i].length);
 	}
-	return blocks && blocks <= INT32_MAX && blocks == tiles;
+	return tiles && tiles <= INT32_MAX && tiles == batch->blocks;
+}
+
+static CUresult launch_batch(CUfunction function, unsigned blocks,
+			     CUstream stream, void **parameters)
+{
+	struct batch batch = {.blocks = blocks};
+
+	/* The real driver reads the whole array, however few jobs it holds. */
+	memcpy(&batch.batch, parameters[0], sizeof(batch.batch));
+	memcpy(batch.jobs, parameters[1],
+	       function->job_limit * sizeof(batch.jobs[0]));
+	if (batch.batch.job_count > function->job_limit || !tiles_match(&batch))
+		return CUDA_ERROR_INVALID_VALUE;
+	sim_enqueue(stream, run_batch, &batch, sizeof(batch));
+	return CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y,
@@ -98,31 +209,21 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y,
 			unsigned block_z, unsigned shared_bytes,
 			CUstream stream, void **parameters, void **extra)
 {
-	struct launch launch;
-	CUmodule module;
-
 	SIM_ENTER(SIM_NEED_CONTEXT);
 	SIM_TRY(sim_stream_get(&stream));
 	if (!sim_object_valid(function, SIM_FUNCTION))
 		return CUDA_ERROR_INVALID_HANDLE;
-	module = function->object.owner;
-	SIM_TRY(check_module(module));
+	SIM_TRY(check_module(function->object.owner));
 	if (!parameters || extra || grid_y != 1 || grid_z != 1 ||
-	    block_x != CUDASHM_KERNEL_THREADS || block_y != 1 || block_z != 1)
+	    block_y != 1 || block_z != 1 ||
+	    block_x != (function->job_limit ? CUDASHM_KERNEL_THREADS :
+					      CUDASHM_RESIDENT_THREADS))
 		return CUDA_ERROR_INVALID_VALUE;
-
-	/* The real driver reads the whole array, however few jobs it holds. */
-	memcpy(&launch.batch, parameters[0], sizeof(launch.batch));
-	memcpy(launch.jobs, parameters[1],
-	       function->job_limit * sizeof(launch.jobs[0]));
-	if (launch.batch.job_count > function->job_limit ||
-	    !tiles_match(&launch, grid_x))
+	if (function->job_limit)
+		return launch_batch(function, grid_x, stream, parameters);
+	if (grid_x != CUDASHM_RESIDENT_BLOCKS)
 		return CUDA_ERROR_INVALID_VALUE;
-	if (module->stream != stream && sim_pending(module->launch))
-		return CUDA_ERROR_LAUNCH_FAILED;
-
-	module->stream = stream;
-	module->launch = sim_enqueue(stream, run_batch, &launch,
-				     sizeof(launch));
+	sim_enqueue(stream, run_resident, parameters[0],
+		    sizeof(struct cudashm_resident_launch));
 	return CUDA_SUCCESS;
 }

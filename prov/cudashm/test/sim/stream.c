@@ -194,3 +194,11 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 	*mode = previous;
 	return CUDA_SUCCESS;
 }
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
+{
+	SIM_ENTER(SIM_NEED_CONTEXT);
+	SIM_TRY(sim_stream_get(&stream));
+	*status = CU_STREAM_CAPTURE_STATUS_NONE;
+	return CUDA_SUCCESS;
+}

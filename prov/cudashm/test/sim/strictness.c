@@ -199,13 +199,18 @@ static CUresult launch(CUdeviceptr dst, CUdeviceptr src, size_t length,
 {
 	struct cudashm_kernel_job jobs[CUDASHM_KERNEL_FEW_JOBS] = {
 		{.dst = dst, .src = src, .length = length}};
-	struct cudashm_kernel_batch batch = {.finished = (uintptr_t)pinned,
-					     .ticket = 7,
-					     .job_count = 1};
+	struct cudashm_kernel_batch batch = {
+		.launch.gate = (uintptr_t)pinned + 64,
+		.launch.finished = (uintptr_t)pinned,
+		.launch.ticket = 7,
+		.job_count = 1,
+	};
 	void *parameters[] = {&batch, jobs};
 	CUfunction function;
 	CUmodule module;
 
+	*(struct cudashm_gate *)(pinned + 64) =
+		(struct cudashm_gate){.exited = 6};
 	OK(cuModuleLoadData(&module, ""));
 	OK(cuModuleGetFunction(&function, module, CUDASHM_KERNEL_FEW));
 	return cuLaunchKernel(function, blocks, 1, 1, CUDASHM_KERNEL_THREADS, 1,

@@ -1,0 +1,148 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* An engine's queue of jobs, and the waits that follow them. */
+#include "mem/engine.h"
+
+/* Keeps the clock and the driver out of the polling loop. */
+#define POLLS_PER_WATCH 1024
+
+static void flush(struct cudashm_engine *engine)
+{
+	CUstreamCaptureMode saved;
+
+	if (cudashm_resident_submit(engine))
+		return;
+	if (cudashm_context_enter(&engine->context, &saved)) {
+		engine->retired = engine->failed = engine->flushed =
+			engine->queued;
+		return;
+	}
+	cudashm_batch_submit(engine);
+	cudashm_context_leave(saved);
+}
+
+static bool has_finished(struct cudashm_engine *engine,
+			 const struct cudashm_job *job)
+{
+	return cudashm_reached(
+		job->lane == CUDASHM_LANE_RESIDENT ?
+			engine->pieces_finished :
+			cudashm_load_acquire(
+				&engine->board->lanes[job->lane].ticket),
+		job->mark);
+}
+
+static void retire(struct cudashm_engine *engine)
+{
+	const uint64_t before = engine->retired;
+
+	if (before == engine->flushed)
+		return;
+	cudashm_resident_progress(engine);
+	while (engine->retired < engine->flushed &&
+	       has_finished(engine, cudashm_job(engine, engine->retired)))
+		engine->retired++;
+
+	if (engine->retired == before) {
+		if (++engine->idle_polls % POLLS_PER_WATCH == 0)
+			cudashm_driver_lane_watch(engine);
+		return;
+	}
+	engine->stalled_since = 0;
+	if (engine->retired == engine->flushed)
+		engine->idle_since = cudashm_now_ns();
+}
+
+void cudashm_engine_copy(struct cudashm_engine *engine, CUdeviceptr dst,
+			 CUdeviceptr src, size_t length,
+			 enum cudashm_route route)
+{
+	if (engine->queued - engine->flushed == CUDASHM_KERNEL_MANY_JOBS)
+		flush(engine);
+	while (engine->queued - engine->retired == CUDASHM_ENGINE_JOBS)
+		retire(engine);
+	*cudashm_job(engine,
+		     engine->queued++) = (struct cudashm_job){.dst = dst,
+							      .src = src,
+							      .length = length,
+							      .route = route};
+}
+
+void cudashm_engine_copy_range(const struct cudashm_buffer *buffer,
+			       size_t offset, size_t length, CUdeviceptr other,
+			       bool into_buffer, enum cudashm_route route)
+{
+	for (size_t done = 0; done < length;) {
+		const struct cudashm_span run = cudashm_buffer_run(
+			buffer, offset + done, length - done);
+
+		cudashm_engine_copy(buffer->engine,
+				    into_buffer ? run.address : other + done,
+				    into_buffer ? other + done : run.address,
+				    run.length, route);
+		done += run.length;
+	}
+}
+
+void cudashm_engine_await(struct cudashm_engine *engine,
+			  struct cudashm_gpu_wait *wait, uint64_t first,
+			  int error)
+{
+	wait->first_job = first;
+	wait->end_job = engine->queued;
+	wait->error = error;
+	dlist_insert_tail(&wait->entry, &engine->waits);
+	engine->gpus->waiting++;
+}
+
+int cudashm_engine_drain(struct cudashm_engine *engine, uint64_t first)
+{
+	if (engine->flushed < engine->queued)
+		flush(engine);
+	while (engine->retired < engine->flushed)
+		retire(engine);
+	return first < engine->failed ? -FI_EIO : 0;
+}
+
+static void finish_waits(struct cudashm_engine *engine)
+{
+	struct cudashm_gpu_wait *wait;
+
+	while ((wait = cudashm_first(&engine->waits, struct cudashm_gpu_wait,
+				     entry)) &&
+	       wait->end_job <= engine->retired) {
+		dlist_remove(&wait->entry);
+		engine->gpus->waiting--;
+		wait->finished(wait, wait->first_job < engine->failed ?
+					     -FI_EIO :
+					     wait->error);
+	}
+}
+
+void cudashm_gpus_progress(struct cudashm_gpus *gpus)
+{
+	struct cudashm_engine *engine;
+
+	dlist_foreach_container(&gpus->engines, struct cudashm_engine, engine,
+				entry) {
+		retire(engine);
+		finish_waits(engine);
+		if (engine->flushed < engine->queued)
+			flush(engine);
+	}
+}
+
+void cudashm_gpus_kick(struct cudashm_gpus *gpus)
+{
+	struct cudashm_engine *engine;
+
+	dlist_foreach_container(&gpus->engines, struct cudashm_engine, engine,
+				entry) {
+		if (engine->flushed == engine->queued)
+			continue;
+		retire(engine);
+		if (engine->retired == engine->flushed)
+			flush(engine);
+		else
+			cudashm_resident_submit(engine);
+	}
+}

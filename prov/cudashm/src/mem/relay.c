@@ -1,0 +1,84 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * An engine's relay area: device memory that peers can map, through which bytes
+ * pass when neither side's own buffer can be mapped.
+ */
+#include "mem/engine.h"
+#include "mem/export.h"
+
+#define UNITS 64
+/* A turn through the area costs two launches, or two context switches. */
+#define UNIT_SIZE (512U << 10)
+
+static int open_area(struct cudashm_engine *engine)
+{
+	struct cudashm_allocation area;
+	CUstreamCaptureMode saved;
+	CUdeviceptr base;
+	int error = cudashm_engine_start(engine) ?:
+			    cudashm_context_enter(&engine->context, &saved);
+
+	if (error)
+		return error;
+	error = CUDASHM_CUDA(cuMemAlloc, &base, UNITS * UNIT_SIZE);
+	cudashm_context_leave(saved);
+	if (error)
+		return error;
+	engine->relay.address = base;
+	if (!cudashm_allocation_inspect(&area, base))
+		engine->relay.export_id = cudashm_export(&area,
+							 &engine->context);
+	return 0;
+}
+
+static uint64_t units_of(size_t length)
+{
+	return UINT64_MAX >> (UNITS - ofi_div_ceil(length, UNIT_SIZE));
+}
+
+int cudashm_relay_get(const struct cudashm_buffer *buffer, size_t length,
+		      struct cudashm_span *room)
+{
+	struct cudashm_engine *engine = buffer->engine;
+	uint64_t units;
+
+	if ((!engine->relay.address && open_area(engine)) ||
+	    !engine->relay.export_id)
+		return -FI_EIO;
+	length = MIN(length, UNITS * UNIT_SIZE);
+	for (units = units_of(length); units & engine->relay_units;
+	     units <<= 1) {
+		if (units >> (UNITS - 1))
+			return -FI_EAGAIN;
+	}
+	engine->relay_units |= units;
+	*room = (struct cudashm_span){
+		engine->relay.address + __builtin_ctzll(units) * UNIT_SIZE,
+		length, engine->relay.export_id};
+	return 0;
+}
+
+void cudashm_relay_put(const struct cudashm_buffer *buffer,
+		       const struct cudashm_span *room)
+{
+	struct cudashm_engine *engine = buffer->engine;
+
+	engine->relay_units &=
+		~(units_of(room->length)
+		  << (room->address - engine->relay.address) / UNIT_SIZE);
+}
+
+void cudashm_relay_copy(const struct cudashm_copy *copy,
+			const struct cudashm_span *room,
+			struct cudashm_gpu_wait *wait)
+{
+	struct cudashm_engine *engine = copy->local->engine;
+	const uint64_t first = engine->queued;
+
+	cudashm_engine_copy_range(copy->local, copy->offset, copy->length,
+				  room->address, !copy->to_remote,
+				  CUDASHM_ROUTE_RELAY);
+	cudashm_engine_await(engine, wait, first, 0);
+	cudashm_count(engine->gpus->stats, FI_CUDASHM_PATH_GPU_RELAY,
+		      !copy->offset, copy->length);
+}
