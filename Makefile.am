@@ -38,6 +38,7 @@ include prov/cudashm/test/Makefile.include
 include prov/cudashm/test/sim/Makefile.include
 include fabtests/Makefile.include
 include fabtests/mpi/Makefile.include
+include fabtests/bench/Makefile.include
 
 # The plugin. It is never unloaded, because its threads outlive libfabric in a
 # program that exits with an endpoint open.

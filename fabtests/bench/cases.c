@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The cases. Results are microseconds per message or call, unless noted. */
+#include "cases.h"
+
+#define SIZES(...) ((const size_t[]){__VA_ARGS__, 0})
+#define WINDOW 64
+
+/* With both sides of cudashm's inject size and eager limit. */
+static const size_t host_sweep[] = {
+	8,     100,	 KIB,	       KIB + 1,	 4 * KIB,
+	12000, 32 * KIB, 32 * KIB + 1, 100000,	 256 * KIB,
+	MIB,   4 * MIB,	 12000000,     64 * MIB, 0,
+};
+static const size_t host_cold[] = {4 * KIB, 256 * KIB, 3000000, 64 * MIB, 0};
+static const size_t gpu_window[] = {8, 4 * KIB, 64 * KIB, 4 * MIB, 0};
+static const size_t odd[] = {1001, 50001, 1000001, 0};
+static const size_t tiny[] = {8, 0};
+static const size_t huge[] = {64 * MIB, 0};
+
+#define HOST(label, id, list, ...)                                     \
+	{                                                              \
+		.name = label, .pattern = PATTERN_##id, .sizes = list, \
+		__VA_ARGS__                                            \
+	}
+#define GPU(label, id, list, ...) \
+	HOST(label, id, list, .memory = ARENA_DEVICE, __VA_ARGS__)
+#define WINDOWS(where) .window = WINDOW, .layout = LAYOUT_##where
+/* 400 windows make the 100,000 blocks of a key-value cache. */
+#define SCATTERED .window = 250, .layout = LAYOUT_SCATTERED
+
+const struct bench_case host_cases[] = {
+	HOST("pingpong", PINGPONG, host_sweep),
+	HOST("pingpong-cold", PINGPONG, host_cold, .layout = LAYOUT_ROTATING),
+	HOST("pingpong-unaligned", PINGPONG, odd, .unaligned = true),
+	HOST("pingpong-registered", PINGPONG, tiny, .registered = true),
+	HOST("stream", STREAM, host_sweep, WINDOWS(HOT)),
+	HOST("stream-cold", STREAM, host_cold, WINDOWS(ROTATING)),
+	HOST("stream-unaligned", STREAM, odd, WINDOWS(HOT), .unaligned = true),
+	HOST("fan-in", STREAM, SIZES(8, 4 * KIB), WINDOWS(SPACED),
+	     .crowd = true),
+	HOST("read", READ, SIZES(8, 4 * KIB, MIB), WINDOWS(SPACED)),
+	HOST("write", WRITE, SIZES(8, 4 * KIB, MIB), WINDOWS(SPACED)),
+	HOST("fetch-add", FETCH_ADD, tiny, WINDOWS(SPACED)),
+	HOST("iov", IOV, SIZES(256, 12000, MIB)),
+	HOST("multi-recv", MULTI_RECV, SIZES(64), WINDOWS(PACKED)),
+	HOST("safe-pingpong", SAFE_PINGPONG, tiny),
+	HOST("safe-stream", SAFE_STREAM, tiny, WINDOWS(HOT)),
+	HOST("register", REGISTER, SIZES(4 * KIB, 4 * MIB)),
+	HOST("startup", STARTUP, tiny),
+	/* Inserting the address, and a round trip. */
+	HOST("first-message", FIRST_MESSAGE, tiny),
+	HOST("wakeup", WAKEUP, tiny),
+	/* As "pingpong", behind 10,000 entries that do not match. */
+	HOST("match-posted", POSTED, tiny),
+	HOST("match-posted-any", POSTED, tiny, .wildcard = true),
+	HOST("match-unexpected", UNEXPECTED, tiny),
+	HOST("match-unexpected-any", UNEXPECTED, tiny, .wildcard = true),
+	{0},
+};
+
+/* What some transports fail at comes last, as a failure costs a restart. */
+const struct bench_case gpu_cases[] = {
+	GPU("pingpong", PINGPONG,
+	    SIZES(8, KIB, KIB + 1, 12000, 32 * KIB, 32 * KIB + 1, 64 * KIB, MIB,
+		  32 * MIB, 64 * MIB)),
+	GPU("pingpong-cold", PINGPONG, SIZES(64 * KIB, 32 * MIB),
+	    .layout = LAYOUT_ROTATING),
+	GPU("pingpong-unaligned", PINGPONG, SIZES(50001), .unaligned = true),
+	GPU("stream", STREAM,
+	    SIZES(8, 4 * KIB, 32 * KIB, 32 * KIB + 1, 64 * KIB, 4 * MIB),
+	    WINDOWS(SPACED)),
+	GPU("stream-unaligned", STREAM, SIZES(50001), WINDOWS(ROTATING),
+	    .unaligned = true),
+	GPU("read", READ, gpu_window, WINDOWS(SPACED)),
+	GPU("write", WRITE, gpu_window, WINDOWS(SPACED)),
+	GPU("scatter-read", READ, SIZES(64 * KIB), SCATTERED),
+	GPU("scatter-send", STREAM, SIZES(64 * KIB), SCATTERED),
+	GPU("read-aligned", READ, huge),
+	GPU("read-unaligned", READ, huge, .unaligned = true),
+	GPU("register", REGISTER, SIZES(4 * MIB)),
+	GPU("alltoall", ALLTOALL, SIZES(64 * KIB), .layout = LAYOUT_PACKED,
+	    .crowd = true),
+	/* A tiny kernel and a device synchronisation, just after traffic. */
+	GPU("app-sync", APP_SYNC, tiny),
+	/* A kernel that fills the GPU, while a window of messages moves. */
+	GPU("app-kernel", APP_KERNEL, SIZES(64 * KIB), WINDOWS(SPACED)),
+	GPU("pageable", PINGPONG, SIZES(4 * MIB), .from_host = true),
+	HOST("default-pool", PINGPONG, huge, .memory = ARENA_DEFAULT_POOL),
+	HOST("exportable-pool", PINGPONG, huge, .memory = ARENA_POOL),
+	HOST("exportable-vmm", PINGPONG, huge, .memory = ARENA_VMM),
+	{0},
+};

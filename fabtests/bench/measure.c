@@ -1,0 +1,144 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Warms a pattern up, repeats it for a fixed time, then checks its data. */
+#include "measure.h"
+#include "net.h"
+#include "options.h"
+
+#include <stdio.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#define MAX_TEAM 64
+
+struct timing {
+	double wall_us, own_us;
+};
+
+/* Every rank gets the same answer, and so makes the same decisions. */
+static struct timing time_steps(struct run *run, const struct pattern *pattern,
+				uint64_t steps)
+{
+	struct timing mine, all[MAX_TEAM], whole = {0};
+	double start;
+
+	alarm(options.timeout + (unsigned)(options.budget_us / 1e5));
+	run->own_us = 0;
+	net_barrier();
+	start = precise_us();
+	for (uint64_t i = 0; i < steps; i++) {
+		pattern->step(run);
+		run_advance(run);
+	}
+	mine = (struct timing){precise_us() - start, run->own_us};
+
+	net_allgather(&mine, all, sizeof(mine));
+	for (int i = 0; i < rank_count; i++) {
+		whole.wall_us = MAX(whole.wall_us, all[i].wall_us / steps);
+		whole.own_us += all[i].own_us / steps;
+	}
+	return whole;
+}
+
+static double measure(struct run *run, const struct pattern *pattern)
+{
+	/* Scattered cases need longer, to get through their many pieces. */
+	const double budget = options.budget_us *
+			      (run->spec->layout == LAYOUT_SCATTERED ? 4 : 1);
+	struct timing timing = {0};
+	double warmed = 0;
+
+	/* The first step connects and imports, and so predicts nothing. */
+	time_steps(run, pattern, 1);
+	for (uint64_t steps = 1; warmed < budget / 4; steps *= 2) {
+		timing = time_steps(run, pattern, steps);
+		warmed += timing.wall_us * steps;
+	}
+	/* An even number, for the patterns in which ranks take turns. */
+	if (timing.wall_us < 2 * budget)
+		timing = time_steps(
+			run, pattern,
+			2 + 2 * (uint64_t)(budget / 2 / timing.wall_us));
+
+	if (pattern->times_itself)
+		return timing.own_us;
+	if (pattern->flow == FLOW_RETURN)
+		return timing.wall_us / 2;
+	return timing.wall_us / (pattern->flow == FLOW_ALL ? 1 : run->slots);
+}
+
+/* The rank whose bytes a step leaves in our slot, or -1. */
+static int origin(const struct run *run, enum flow flow, int slot)
+{
+	switch (flow) {
+	case FLOW_INWARD:
+		return rank ? -1 : 1 + slot / run->window;
+	case FLOW_RETURN:
+		return !rank;
+	case FLOW_ALL:
+		return slot;
+	case FLOW_LOCAL:
+		return rank;
+	default:
+		return -1;
+	}
+}
+
+static void check(struct run *run, const struct pattern *pattern)
+{
+	const struct piece *pieces = run->slot;
+	const int slots = run->spec->layout == LAYOUT_HOT ? 1 : run->slots;
+
+	for (int i = 0; i < slots; i++)
+		if (origin(run, pattern->flow, i) >= 0)
+			arena_erase(run->arena, pieces[i].to, pieces[i].size);
+	time_steps(run, pattern, 1);
+	for (int i = 0; i < slots; i++) {
+		const int owner = origin(run, pattern->flow, i);
+		const int source = pattern->flow == FLOW_ALL ? rank : i;
+
+		if (owner >= 0 &&
+		    !arena_holds(run->arena, pieces[i].to, pieces[i].size,
+				 owner, pieces[source].from))
+			FAIL("wrong data in message %d", i);
+	}
+	net_barrier();
+}
+
+static void measure_one(const struct bench_case *spec, size_t size)
+{
+	struct pattern pattern;
+	struct run run;
+
+	if (rank == 0)
+		printf("# %s:%zu\n", spec->name, size);
+	alarm(options.timeout);
+	run_open(&run, spec, size);
+	pattern = net_prepare(&run);
+	if (pattern.step) {
+		double us;
+
+		if (pattern.begin)
+			pattern.begin(&run);
+		us = measure(&run, &pattern);
+		check(&run, &pattern);
+		if (pattern.end)
+			pattern.end(&run);
+		net_barrier();
+		if (rank == 0)
+			printf("%s,%zu,%.4f\n", spec->name, size, us);
+	}
+	run_close(&run);
+}
+
+void measure_all(void)
+{
+	CHECK(rank_count <= MAX_TEAM);
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	for (const struct bench_case *spec = options.cases; spec->name; spec++)
+		for (const size_t *size = spec->sizes; *size; size++)
+			if (options_select(spec, *size))
+				measure_one(spec, *size);
+	if (rank == 0)
+		puts("# done");
+	alarm(options.timeout);
+}

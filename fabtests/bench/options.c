@@ -1,0 +1,171 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Parses the options, and decides which cases they ask for. */
+#include "options.h"
+#include "../common/gpu.h"
+
+#include <fnmatch.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* CUDA and MPI take seconds to start when many processes do so at once. */
+#define START_TIMEOUT 30
+
+static const char usage[] =
+	"Prints case,bytes,microseconds for each measurement.\n"
+	"  -p NAME   libfabric provider, or floor: line, ring, cma or copy\n"
+	"  -g        the GPU cases instead of the host's\n"
+	"  -H        ask for FI_HMEM, as -g does\n"
+	"  -C        have a CUDA context, as -g does\n"
+	"  -n RANKS  more than 2 selects the cases for a crowd\n"
+	"  -c LIST   only these: CASE or CASE:BYTES, with wildcards and commas\n"
+	"  -x LIST   not these\n"
+	"  -a CASE   only the cases after this one\n"
+	"  -s BYTES  no larger messages\n"
+	"  -t MS     time for each measurement (default: 20)\n"
+	"  -T S      give up on a measurement after this long (default: 3)\n"
+	"  -l        list what is selected\n"
+	"  -V        print libfabric's version\n";
+
+struct options options = {
+	.provider = "cudashm",
+	.cases = host_cases,
+	.ranks = 2,
+	.budget_us = 20e3,
+	.timeout = 3,
+	.max_size = SIZE_MAX,
+	.only = "*",
+	.skipped = "",
+};
+
+static _Noreturn void refuse(void)
+{
+	fputs(usage, stderr);
+	exit(2);
+}
+
+static long positive(const char *text)
+{
+	char *end;
+	const long value = strtol(text, &end, 10);
+
+	if (*end || value <= 0)
+		refuse();
+	return value;
+}
+
+static void take(int option)
+{
+	switch (option) {
+	case 'p':
+		options.provider = optarg;
+		break;
+	case 'g':
+		options.cases = gpu_cases;
+		options.hmem = options.cuda = true;
+		break;
+	case 'H':
+		options.hmem = true;
+		break;
+	case 'C':
+		options.cuda = true;
+		break;
+	case 'n':
+		options.ranks = positive(optarg);
+		break;
+	case 'c':
+		options.only = optarg;
+		break;
+	case 'x':
+		options.skipped = optarg;
+		break;
+	case 'a':
+		options.after = optarg;
+		break;
+	case 's':
+		options.max_size = positive(optarg);
+		break;
+	case 't':
+		options.budget_us = 1e3 * positive(optarg);
+		break;
+	case 'T':
+		options.timeout = positive(optarg);
+		break;
+	case 'l':
+		options.list = true;
+		break;
+	case 'V':
+		options.version = true;
+		break;
+	default:
+		refuse();
+	}
+}
+
+static bool listed(const char *list, const char *name, size_t size)
+{
+	char glob[128], sized[128];
+
+	snprintf(sized, sizeof(sized), "%s:%zu", name, size);
+	while (*list) {
+		const int length = strcspn(list, ",");
+
+		snprintf(glob, sizeof(glob), "%.*s", length, list);
+		if (!fnmatch(glob, strchr(glob, ':') ? sized : name, 0))
+			return true;
+		list += length + (list[length] == ',');
+	}
+	return false;
+}
+
+bool options_select(const struct bench_case *spec, size_t size)
+{
+	for (const struct bench_case *later = spec; later->name; later++)
+		if (options.after && !strcmp(later->name, options.after))
+			return false;
+	return spec->crowd == (options.ranks > 2) && size <= options.max_size &&
+	       listed(options.only, spec->name, size) &&
+	       !listed(options.skipped, spec->name, size);
+}
+
+void options_parse(int argc, char **argv)
+{
+	for (int option;
+	     (option = getopt(argc, argv, "p:gHCn:c:x:a:s:t:T:lV")) != -1;)
+		take(option);
+	if (optind != argc || options.ranks < 2)
+		refuse();
+	if (!options.list)
+		return;
+	for (const struct bench_case *spec = options.cases; spec->name; spec++)
+		for (const size_t *size = spec->sizes; *size; size++)
+			if (options_select(spec, *size))
+				printf("%s:%zu\n", spec->name, *size);
+	exit(0);
+}
+
+/* Rank i gets the i-th of the CPUs that the job may use. */
+static void pin(int local_rank)
+{
+	cpu_set_t cpus;
+	int cpu = -1;
+
+	CHECK_OK(sched_getaffinity(0, sizeof(cpus), &cpus));
+	for (int left = local_rank % CPU_COUNT(&cpus); left >= 0;) {
+		cpu++;
+		left -= CPU_ISSET(cpu, &cpus);
+	}
+	CPU_ZERO(&cpus);
+	CPU_SET(cpu, &cpus);
+	CHECK_OK(sched_setaffinity(0, sizeof(cpus), &cpus));
+}
+
+void options_apply(int local_rank)
+{
+	alarm(START_TIMEOUT);
+	pin(local_rank);
+	if (options.cuda)
+		gpu_start();
+}

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The command line that the benchmark programs share. */
+#ifndef BENCH_OPTIONS_H
+#define BENCH_OPTIONS_H
+
+#include "cases.h"
+
+struct options {
+	const char *provider;
+	const struct bench_case *cases;
+	int ranks;
+	bool hmem, cuda, list, version;
+	double budget_us;
+	unsigned timeout;
+	size_t max_size;
+	const char *only, *skipped, *after;
+};
+
+extern struct options options;
+
+void options_parse(int argc, char **argv);
+bool options_select(const struct bench_case *spec, size_t size);
+
+/* Pins the process and starts CUDA, which transports look for as they open. */
+void options_apply(int local_rank);
+
+#endif
