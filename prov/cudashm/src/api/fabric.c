@@ -76,6 +76,8 @@ int cudashm_domain_open(struct fid_fabric *fabric, struct fi_info *info,
 	dlist_init(&domain->region_counters);
 	/* Even without FI_HMEM: Open MPI 4 sends device pointers regardless. */
 	cudashm_gpu_load_driver();
+	if (cudashm_gpu_driver_loaded)
+		cudashm_heap_locate();
 
 	*fid = &domain->util.domain_fid;
 	(*fid)->fid.ops = &domain_fid_ops;

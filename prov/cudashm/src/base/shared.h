@@ -20,8 +20,8 @@
 struct cudashm_ring_control {
 	/* Reader: offset of the first frame that it has not finished with. */
 	_Alignas(CUDASHM_LINE_PAIR) _Atomic uint32_t tail;
-	/* Reader: copies that it has under way in the writer's buffers. */
-	_Atomic uint32_t visits;
+	/* Reader: whether it has copies under way in the writer's buffers. */
+	_Atomic uint32_t visiting;
 
 	/* CUDASHM_RING_* requests; rarely written, and then by either side. */
 	_Alignas(CUDASHM_LINE_PAIR) _Atomic uint32_t to_writer;

@@ -9,8 +9,9 @@
  */
 #define GROWTH_BUDGET (896U << 10)
 
-/* Smaller pieces cost more in headers than they gain in overlap. */
-#define MIN_PIECE (2U << 10)
+/* Each piece waits for its own cache misses; smaller ones lose more than they
+ * overlap. */
+#define MIN_PIECE (8U << 10)
 #define MAX_PIECE (32U << 10)
 
 void cudashm_channel_init(struct cudashm_channel *channel,
@@ -237,10 +238,10 @@ void *cudashm_channel_make_room(struct cudashm_channel *channel, size_t size)
 size_t cudashm_channel_piece_size(struct cudashm_channel *channel,
 				  size_t length)
 {
-	size_t piece = MIN(MAX(length / 8, MIN_PIECE), MAX_PIECE);
+	size_t piece = MIN(MAX(length / 4, MIN_PIECE), MAX_PIECE);
 
 	if (channel->out.control)
-		grow(channel, 4 * length);
+		grow(channel, 8 * length);
 	piece = MIN(piece, MAX(channel->out.extent, CUDASHM_RING_MIN) / 4);
 	return piece - piece % CUDASHM_LINE;
 }
@@ -314,7 +315,8 @@ bool cudashm_channel_begin_visit(struct cudashm_channel *channel)
 	struct cudashm_ring_control *control = channel->in.control;
 
 	/* Either we see the peer withdraw, or it sees this visit. */
-	atomic_fetch_add(&control->visits, 1);
+	if (!channel->visits++)
+		atomic_store(&control->visiting, true);
 	if (!(atomic_load(&control->to_reader) & CUDASHM_RING_GONE) &&
 	    !cudashm_lifeline_cut(&channel->visitor.page->lifeline))
 		return true;
@@ -324,13 +326,14 @@ bool cudashm_channel_begin_visit(struct cudashm_channel *channel)
 
 void cudashm_channel_end_visit(struct cudashm_channel *channel)
 {
-	atomic_fetch_sub(&channel->in.control->visits, 1);
+	if (!--channel->visits)
+		cudashm_store_release(&channel->in.control->visiting, false);
 }
 
 bool cudashm_channel_is_visited(struct cudashm_channel *channel)
 {
 	if (!channel->out.control ||
-	    !atomic_load(&channel->out.control->visits))
+	    !atomic_load(&channel->out.control->visiting))
 		return false;
 	cudashm_channel_hear_answer(channel);
 	return channel->reader_page &&

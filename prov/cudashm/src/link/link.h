@@ -44,6 +44,9 @@ struct cudashm_channel {
 	/* in.sequence when we last looked for idle channels. */
 	uint32_t sequence_seen;
 
+	/* Our direct copies in the peer's buffers that are under way. */
+	size_t visits;
+
 	/* The writer of `in`. */
 	struct cudashm_visitor visitor;
 	/* The page of `out`'s reader, once it has answered on `socket`. */

@@ -20,6 +20,10 @@
 #define CUDASHM_RING_HEADER 8
 #define CUDASHM_RING_WRAP UINT32_MAX
 
+/* In a run of small frames, each side fetches lines this far ahead. */
+#define CUDASHM_RING_WRITE_AHEAD (16 * CUDASHM_LINE)
+#define CUDASHM_RING_READ_AHEAD (4 * CUDASHM_LINE)
+
 struct cudashm_ring_writer {
 	struct cudashm_ring_control *control;
 	uint32_t head;
@@ -30,6 +34,7 @@ struct cudashm_ring_writer {
 	uint32_t extent;
 	/* The largest extent whose pages may still be resident. */
 	uint32_t resident;
+	uint32_t most_to_prepare;
 };
 
 struct cudashm_ring_reader {
@@ -73,11 +78,41 @@ CUDASHM_HOT void cudashm_ring_publish(struct cudashm_ring_writer *ring,
 	ring->head = next;
 }
 
+CUDASHM_HOT void cudashm_prefetch_to_write(const char *line)
+{
+#ifdef __x86_64__
+	/* The builtin gives a read prefetch unless the compiler is told the
+	 * CPU. */
+	__asm__ volatile("prefetchw %0" : : "m"(*line));
+#else
+	__builtin_prefetch(line, 1);
+#endif
+}
+
+/*
+ * Takes the next frames' lines from the reader's cache before they are needed,
+ * guessing that they will be like the last. The first is left: it is being
+ * polled.
+ */
+CUDASHM_HOT void cudashm_ring_prepare(const struct cudashm_ring_writer *ring,
+				      uint32_t span)
+{
+	const uint32_t first = span > CUDASHM_LINE ? CUDASHM_LINE :
+						     CUDASHM_RING_WRITE_AHEAD;
+	const uint32_t end =
+		MIN(ring->limit,
+		    ring->head + first + MIN(span, ring->most_to_prepare));
+
+	for (uint32_t at = ring->head + first; at < end; at += CUDASHM_LINE)
+		cudashm_prefetch_to_write((char *)ring->control + at);
+}
+
 /* `size` may be less than was reserved. */
 CUDASHM_HOT void cudashm_ring_commit(struct cudashm_ring_writer *ring,
 				     size_t size)
 {
 	cudashm_ring_publish(ring, size, ring->head + cudashm_ring_span(size));
+	cudashm_ring_prepare(ring, cudashm_ring_span(size));
 }
 
 CUDASHM_HOT bool cudashm_ring_readable(const struct cudashm_ring_reader *ring)
@@ -117,6 +152,16 @@ CUDASHM_HOT ssize_t cudashm_ring_peek(struct cudashm_ring_reader *ring,
 			return -FI_EIO;
 		cudashm_ring_advance(ring, CUDASHM_RING_START);
 	}
+}
+
+/* For a reader that has fallen behind, so that its misses overlap. */
+CUDASHM_HOT void cudashm_ring_read_ahead(const struct cudashm_ring_reader *ring)
+{
+	const char *ahead = (char *)ring->control + ring->tail +
+			    CUDASHM_RING_READ_AHEAD;
+
+	__builtin_prefetch(ahead);
+	__builtin_prefetch(ahead + CUDASHM_LINE);
 }
 
 CUDASHM_HOT void cudashm_ring_consume(struct cudashm_ring_reader *ring,

@@ -7,6 +7,7 @@
 #define CUDASHM_MEM_GPU_H
 
 #include "mem/buffer.h"
+#include "mem/heap.h"
 #include "mem/owner.h"
 
 /* Whether libcuda.so.1 was found. If not, all memory is host memory. */
@@ -46,7 +47,8 @@ CUDASHM_HOT bool cudashm_is_host_pointer(const void *address,
 		return true;
 	if (registration)
 		return registration->memory != CUDASHM_MEMORY_DEVICE;
-	return !cudashm_gpu_is_device_pointer(address);
+	return cudashm_is_on_heap(address) ||
+	       !cudashm_gpu_is_device_pointer(address);
 }
 
 /* One endpoint's engines: one for each CUDA context whose memory it has seen.

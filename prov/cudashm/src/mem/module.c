@@ -8,7 +8,7 @@
 
 /* Load when copies have paused this long, or else gone on this long. */
 #define PAUSE (5 * CUDASHM_MS)
-#define PATIENCE (100 * CUDASHM_MS)
+#define PATIENCE (50 * CUDASHM_MS)
 
 extern const unsigned char cudashm_copy_kernel_image[];
 

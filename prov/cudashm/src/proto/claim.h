@@ -81,8 +81,9 @@ CUDASHM_HOT size_t cudashm_claim(struct cudashm_op *op, size_t wanted,
 
 CUDASHM_HOT bool cudashm_claim_is_exhausted(const struct cudashm_op *op)
 {
-	return cudashm_load(cudashm_claim_word(op)) - cudashm_claim_none(op) >=
-	       op->length;
+	return op->shared &&
+	       cudashm_load(cudashm_claim_word(op)) - cudashm_claim_none(op) >=
+		       op->length;
 }
 
 /* Initiator: takes all the bytes, provided that the target has taken none. */

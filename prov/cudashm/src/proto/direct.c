@@ -97,8 +97,9 @@ void cudashm_direct_cma(struct cudashm_op *op)
 static bool copy_chunk(struct cudashm_op *op)
 {
 	struct cudashm_channel *channel = &op->peer->channel;
-	const size_t half =
-		ofi_get_aligned_size(op->length / 2 + op->length % 2, 4096);
+	const size_t sides = op->answered || op->initiator ? 2 : 1;
+	const size_t share =
+		ofi_get_aligned_size(ofi_div_ceil(op->length, sides), 4096);
 	const bool failing = op->refusal || op->must_retry;
 	struct cudashm_copy copy;
 	int error = 0;
@@ -106,7 +107,7 @@ static bool copy_chunk(struct cudashm_op *op)
 	/* After a failure the rest is claimed only to end the round. */
 	if (!begin_copy(op,
 			failing ? op->length :
-				  MIN(MAX(half, MIN_CHUNK), MAX_CHUNK),
+				  MIN(MAX(share, MIN_CHUNK), MAX_CHUNK),
 			&copy))
 		return false;
 	if (!failing)
@@ -126,7 +127,8 @@ void cudashm_direct_progress(struct cudashm_ep *ep)
 	while ((op = cudashm_first(&ep->copying, struct cudashm_op, work))) {
 		const bool copied = copy_chunk(op);
 
-		if (!copied || cudashm_claim_is_exhausted(op)) {
+		if (!copied || op->claimed == op->length ||
+		    cudashm_claim_is_exhausted(op)) {
 			dlist_remove_init(&op->work);
 			end_share(op);
 		}

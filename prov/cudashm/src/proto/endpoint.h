@@ -18,7 +18,8 @@
 enum cudashm_timer {
 	CUDASHM_TIMER_TAKE_BY_CMA,
 	CUDASHM_TIMER_TAKE_BY_GPU,
-	CUDASHM_TIMER_PUSH_UNASKED,
+	CUDASHM_TIMER_PUSH_SOON,
+	CUDASHM_TIMER_PUSH_LATE,
 	CUDASHM_TIMER_AWAIT_RELAY,
 	CUDASHM_TIMERS,
 };
@@ -72,7 +73,8 @@ struct cudashm_ep {
 	struct cudashm_link link;
 	struct dlist_entry peers;
 	struct ofi_rbmap peers_by_address;
-	struct cudashm_tuner tuner;
+	struct cudashm_tuner transfer_tuner;
+	struct cudashm_tuner send_tuner;
 };
 
 struct cudashm_peer {
@@ -95,6 +97,8 @@ struct cudashm_peer {
 	/* Why the peer must be dropped at the next chance, or 0. */
 	int error;
 	bool cma_refused;
+	/* Whether our last small GPU send waited in vain for its receive. */
+	bool receives_late;
 
 	struct dlist_entry ops;
 	/* The peer's request to which MORE frames belong. */

@@ -176,5 +176,9 @@ int cudashm_op_on_fin(struct cudashm_peer *peer, struct cudashm_frame frame,
 
 	if (!cudashm_take_status(cursor, &fin))
 		return -FI_EIO;
-	return op ? cudashm_op_conclude(op, fin.status) : 0;
+	if (!op)
+		return 0;
+	if (op->request.flags & CUDASHM_FLAG_IMPATIENT && !op->unasked)
+		peer->receives_late = false;
+	return cudashm_op_conclude(op, fin.status);
 }

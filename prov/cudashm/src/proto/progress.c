@@ -57,12 +57,14 @@ int cudashm_progress_peer(struct cudashm_peer *peer, size_t budget)
 	struct cudashm_channel *channel = &peer->channel;
 	int error = 0;
 
-	while (!error && budget--) {
+	for (size_t count = 0; !error && count < budget; count++) {
 		const void *frame;
 		const ssize_t size = cudashm_ring_peek(&channel->in, &frame);
 
 		if (size == -FI_EAGAIN)
 			break;
+		if (count)
+			cudashm_ring_read_ahead(&channel->in);
 		error = size < 0 ? -FI_EIO :
 				   handle(peer, &(struct cudashm_cursor){frame,
 									 size});
@@ -102,9 +104,9 @@ static void do_own_work(struct cudashm_ep *ep)
 {
 	/* The peer can begin its share while we do ours. */
 	cudashm_outbox_flush_all(ep);
-	cudashm_transfer_progress(ep);
 	if (ep->gpus.waiting)
 		cudashm_gpus_progress(&ep->gpus);
+	cudashm_transfer_progress(ep);
 	if (ep->peers_suspect)
 		cudashm_peers_review(ep);
 }

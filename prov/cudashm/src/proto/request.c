@@ -8,6 +8,9 @@
 #include "proto/stream.h"
 #include "proto/transfer.h"
 
+/* Below this, a system call alone takes longer than the ring. */
+#define MIN_TUNED_SEND (6U << 10)
+
 #define LONGEST_HEADER                                                 \
 	(sizeof(struct cudashm_request_frame) + 2 * sizeof(uint64_t) + \
 	 CUDASHM_IOV_LIMIT * sizeof(struct fi_rma_iov))
@@ -31,8 +34,13 @@ int cudashm_buffer_describe(struct cudashm_ep *ep,
 		cudashm_buffer_append(buffer, iov->iov[i].iov_base,
 				      MIN(iov->iov[i].iov_len,
 					  CUDASHM_MAX_LENGTH + 1));
-		plain_host &= registration &&
-			      registration->memory == CUDASHM_MEMORY_HOST;
+		plain_host &=
+			registration ?
+				registration->memory == CUDASHM_MEMORY_HOST :
+				iov->iov[i].iov_len <=
+						cudashm_params.eager_limit &&
+					cudashm_is_on_heap(
+						iov->iov[i].iov_base);
 	}
 	if (plain_host || !cudashm_gpu_driver_loaded)
 		return 0;
@@ -183,6 +191,16 @@ static int keep_copy(struct cudashm_op *op)
 	return error;
 }
 
+static bool is_quicker_by_cma(struct cudashm_op *op)
+{
+	return op->own.length >= MIN_TUNED_SEND &&
+	       op->request.kind == CUDASHM_KIND_MESSAGE &&
+	       cudashm_params.host_copy == CUDASHM_HOST_COPY_AUTO &&
+	       !op->peer->cma_refused &&
+	       cudashm_tuner_pace(&op->peer->ep->send_tuner, op->own.length) ==
+		       CUDASHM_WAY_CMA;
+}
+
 /* Returns whether the payload goes with the request, or an error. */
 static int choose_protocol(struct cudashm_op *op, uint64_t flags)
 {
@@ -190,7 +208,8 @@ static int choose_protocol(struct cudashm_op *op, uint64_t flags)
 
 	if (flags & FI_INJECT && (!small || cudashm_buffer_on_device(&op->own)))
 		return keep_copy(op) ?: small;
-	if (!cudashm_buffer_on_device(&op->own))
+	if (!cudashm_buffer_on_device(&op->own) &&
+	    !(small && is_quicker_by_cma(op)))
 		return small;
 	if (small && op->request.kind == CUDASHM_KIND_MESSAGE)
 		op->request.flags |= CUDASHM_FLAG_IMPATIENT;
@@ -342,7 +361,6 @@ static bool take_request(struct cudashm_op *op, struct cudashm_frame frame,
 
 	request->tag = request->data = 0;
 	if (!cudashm_take_rest(cursor, &header) ||
-	    header.length > CUDASHM_MAX_LENGTH ||
 	    header.region_count > CUDASHM_IOV_LIMIT ||
 	    frame.index >= CUDASHM_MAX_INITIATED ||
 	    (frame.flags & CUDASHM_FLAG_TAGGED &&

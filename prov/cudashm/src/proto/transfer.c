@@ -8,20 +8,26 @@
 #include "proto/relay.h"
 #include "proto/stream.h"
 
+/* Up to this size, asking for help takes longer than copying alone. */
+#define SOLO_CMA_LIMIT (32U << 10)
+
 static const uint64_t delays[CUDASHM_TIMERS] = {
 	/* A few pieces' time: the sender has plainly stopped polling. */
 	[CUDASHM_TIMER_TAKE_BY_CMA] = 20 * CUDASHM_US,
 	/* Longer, because taking over costs two context switches of 145 us. */
 	[CUDASHM_TIMER_TAKE_BY_GPU] = 50 * CUDASHM_US,
-	/* So does pushing, unless we are the copier. */
-	[CUDASHM_TIMER_PUSH_UNASKED] = 150 * CUDASHM_US,
+	[CUDASHM_TIMER_PUSH_SOON] = 20 * CUDASHM_US,
+	/* So does pushing from a GPU, and ranks that share one are late by
+	   turns. */
+	[CUDASHM_TIMER_PUSH_LATE] = 3 * CUDASHM_MS,
 	/* The relay area may be held for a peer that is not polling. */
 	[CUDASHM_TIMER_AWAIT_RELAY] = 200 * CUDASHM_MS,
 };
 
+/* The next progress sets the deadline, with one look at the clock for many. */
 static void set_timer(struct cudashm_op *op, enum cudashm_timer timer)
 {
-	op->deadline = cudashm_now_ns() + delays[timer];
+	op->deadline = 0;
 	dlist_insert_tail(&op->work, &op->peer->ep->timers[timer]);
 }
 
@@ -29,7 +35,10 @@ void cudashm_transfer_offer(struct cudashm_op *op)
 {
 	cudashm_claim_open(op);
 	if (op->request.flags & CUDASHM_FLAG_IMPATIENT)
-		set_timer(op, CUDASHM_TIMER_PUSH_UNASKED);
+		set_timer(op, cudashm_buffer_on_device(op->buffer) &&
+					      !op->peer->receives_late ?
+				      CUDASHM_TIMER_PUSH_LATE :
+				      CUDASHM_TIMER_PUSH_SOON);
 }
 
 void cudashm_transfer_ask(struct cudashm_op *op, enum cudashm_way way)
@@ -88,7 +97,7 @@ static enum cudashm_way choose_host_way(struct cudashm_op *op)
 	if (cudashm_params.host_copy == CUDASHM_HOST_COPY_CMA)
 		return CUDASHM_WAY_CMA;
 	op->start_time = cudashm_now_ns();
-	return cudashm_tuner_choose(&op->peer->ep->tuner, op->length);
+	return cudashm_tuner_choose(&op->peer->ep->transfer_tuner, op->length);
 }
 
 static void plan_stream(struct cudashm_op *op, bool can_take_over)
@@ -138,6 +147,10 @@ static void plan(struct cudashm_op *op)
 
 	if (plan_gpu_copy(op) || plan_relay(op))
 		return;
+	if (by_cma && op->length <= SOLO_CMA_LIMIT) {
+		cudashm_direct_cma(op);
+		return;
+	}
 	if (by_cma && choose_host_way(op) == CUDASHM_WAY_CMA) {
 		cudashm_transfer_ask(op, CUDASHM_WAY_CMA);
 		cudashm_direct_cma(op);
@@ -169,8 +182,8 @@ bool cudashm_transfer_end(struct cudashm_op *op)
 	if (op->relay.length)
 		cudashm_relay_end(op);
 	if (op->start_time && !op->must_retry && !op->status)
-		cudashm_tuner_record(&op->peer->ep->tuner, op->length, op->way,
-				     op->start_time, cudashm_now_ns());
+		cudashm_tuner_record(&op->peer->ep->transfer_tuner, op->length,
+				     op->way, op->start_time, cudashm_now_ns());
 	if (!retry)
 		return true;
 	op->start_time = 0;
@@ -329,7 +342,7 @@ static void push_unasked(struct cudashm_op *op)
 	if (cudashm_channel_objections(&op->peer->channel) ||
 	    !cudashm_claim_all(op))
 		return;
-	op->unasked = true;
+	op->unasked = op->peer->receives_late = true;
 	cudashm_op_owe(op, CUDASHM_OWES_DATA);
 }
 
@@ -345,6 +358,12 @@ static bool is_absent(struct cudashm_peer *peer, uint64_t now, uint64_t delay)
 	return now - peer->pulse_time >= delay;
 }
 
+static void take_by_gpu(struct cudashm_op *op)
+{
+	cudashm_direct_gpu(op);
+	cudashm_gpus_kick(&op->peer->ep->gpus);
+}
+
 static void do_without_relay(struct cudashm_op *op)
 {
 	op->refused |= CUDASHM_REFUSED_RELAY;
@@ -355,7 +374,13 @@ static void expire(struct cudashm_op *op, enum cudashm_timer timer,
 		   uint64_t now)
 {
 	dlist_remove_init(&op->work);
-	if (timer == CUDASHM_TIMER_PUSH_UNASKED)
+	/* With other sends under way, this is no blocking send that holds us
+	 * up. */
+	if (timer == CUDASHM_TIMER_PUSH_SOON &&
+	    cudashm_buffer_on_device(op->buffer) && op->peer->outstanding > 1)
+		set_timer(op, CUDASHM_TIMER_PUSH_LATE);
+	else if (timer == CUDASHM_TIMER_PUSH_SOON ||
+		 timer == CUDASHM_TIMER_PUSH_LATE)
 		push_unasked(op);
 	else if (timer == CUDASHM_TIMER_AWAIT_RELAY)
 		do_without_relay(op);
@@ -366,7 +391,20 @@ static void expire(struct cudashm_op *op, enum cudashm_timer timer,
 	else if (timer == CUDASHM_TIMER_TAKE_BY_CMA)
 		cudashm_direct_cma(op);
 	else
-		cudashm_direct_gpu(op);
+		take_by_gpu(op);
+}
+
+static void set_deadlines(struct cudashm_ep *ep, enum cudashm_timer timer,
+			  uint64_t now)
+{
+	struct cudashm_op *op;
+
+	dlist_foreach_container_reverse(&ep->timers[timer], struct cudashm_op,
+					op, work) {
+		if (op->deadline)
+			return;
+		op->deadline = now + delays[timer];
+	}
 }
 
 void cudashm_transfer_progress(struct cudashm_ep *ep)
@@ -374,15 +412,15 @@ void cudashm_transfer_progress(struct cudashm_ep *ep)
 	struct cudashm_op *op;
 	uint64_t now = 0;
 
+	cudashm_direct_progress(ep);
 	for (int timer = 0; timer < CUDASHM_TIMERS; timer++) {
 		while ((op = cudashm_first(&ep->timers[timer],
 					   struct cudashm_op, work))) {
-			if (!now)
-				now = cudashm_now_ns();
+			now = now ?: cudashm_now_ns();
+			set_deadlines(ep, timer, now);
 			if (now < op->deadline)
 				break;
 			expire(op, timer, now);
 		}
 	}
-	cudashm_direct_progress(ep);
 }

@@ -5,9 +5,15 @@
 /* A way's first transfers fault in pages and find the caches cold. */
 #define WARM_UP 2
 
+/* A trial that starts this much behind is cut short. */
+#define HOPELESS 1.4F
+
+/* Enough to even out a program that posts in bursts. */
+#define SENDS_PER_LAP 64
+
 /* A winner's term grows while it keeps winning, so trials cost ever less. */
 #define FIRST_TERM 64
-#define LONGEST_TERM 16384
+#define LONGEST_TERM 4096
 
 static struct cudashm_tuner_class *class_of(struct cudashm_tuner *tuner,
 					    size_t length)
@@ -30,14 +36,15 @@ static int compare_costs(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
-static void end_turn(struct cudashm_tuner_class *class)
+static float median_cost(struct cudashm_tuner_class *class)
 {
-	float cost;
-
 	qsort(class->samples, CUDASHM_TUNER_SAMPLES, sizeof(float),
 	      compare_costs);
-	cost = class->samples[CUDASHM_TUNER_SAMPLES / 2];
+	return class->samples[CUDASHM_TUNER_SAMPLES / 2];
+}
 
+static void end_turn(struct cudashm_tuner_class *class, float cost)
+{
 	if (!class->on_trial) {
 		class->cost_to_beat = cost;
 		class->cma = !class->cma;
@@ -52,19 +59,42 @@ static void end_turn(struct cudashm_tuner_class *class)
 	class->count = 0;
 }
 
+static void add_sample(struct cudashm_tuner_class *class, uint64_t elapsed,
+		       size_t bytes)
+{
+	class->samples[class->count++ % CUDASHM_TUNER_SAMPLES] =
+		(float)elapsed / (float)bytes;
+	if (class->count >= WARM_UP + CUDASHM_TUNER_SAMPLES +
+				    (class->on_trial ? 0 : class->term))
+		end_turn(class, median_cost(class));
+	else if (class->on_trial && class->count == WARM_UP &&
+		 MIN(class->samples[0], class->samples[1]) >
+			 HOPELESS * class->cost_to_beat)
+		end_turn(class, class->cost_to_beat);
+}
+
+enum cudashm_way cudashm_tuner_pace(struct cudashm_tuner *tuner, size_t length)
+{
+	struct cudashm_tuner_class *class = class_of(tuner, length);
+
+	class->lap_bytes += length;
+	if (++class->lap_sends == SENDS_PER_LAP) {
+		const uint64_t now = cudashm_now_ns();
+
+		add_sample(class, now - class->lap_start, class->lap_bytes);
+		class->lap_start = now;
+		class->lap_sends = class->lap_bytes = 0;
+	}
+	return cudashm_tuner_choose(tuner, length);
+}
+
 void cudashm_tuner_record(struct cudashm_tuner *tuner, size_t length,
 			  enum cudashm_way way, uint64_t start, uint64_t end)
 {
-	struct cudashm_tuner_class *class = class_of(tuner, length);
 	/* Time spent in line behind other transfers is theirs. */
 	const uint64_t elapsed = end - MAX(start, tuner->last_end);
 
 	tuner->last_end = end;
-	if (way != cudashm_tuner_choose(tuner, length))
-		return;
-	class->samples[class->count++ % CUDASHM_TUNER_SAMPLES] =
-		(float)elapsed / (float)length;
-	if (class->count >= WARM_UP + CUDASHM_TUNER_SAMPLES +
-				    (class->on_trial ? 0 : class->term))
-		end_turn(class);
+	if (way == cudashm_tuner_choose(tuner, length))
+		add_sample(class_of(tuner, length), elapsed, length);
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Chooses between the ring and CMA for large host transfers by timing the real
+ * Chooses between the ring and CMA for host transfers by timing the real
  * ones, because the faster of the two differs by machine and by size. Each size
  * class uses the winner for a while, and then gives the other a short trial.
  */
@@ -17,6 +17,10 @@ struct cudashm_tuner_class {
 	/* Whether the way in use is on trial, against `cost_to_beat`. */
 	bool on_trial;
 	uint32_t count;
+	/* For cudashm_tuner_pace: the sends of this lap, and when it began. */
+	uint32_t lap_sends;
+	size_t lap_bytes;
+	uint64_t lap_start;
 	/* Transfers until the next trial, once the samples are in. */
 	uint32_t term;
 	/* Nanoseconds per byte. */
@@ -31,6 +35,12 @@ struct cudashm_tuner {
 
 enum cudashm_way cudashm_tuner_choose(struct cudashm_tuner *tuner,
 				      size_t length);
+
+/*
+ * Chooses for an eager send, whose end the sender cannot see. What counts
+ * instead is the pace at which the program gets to post them.
+ */
+enum cudashm_way cudashm_tuner_pace(struct cudashm_tuner *tuner, size_t length);
 
 void cudashm_tuner_record(struct cudashm_tuner *tuner, size_t length,
 			  enum cudashm_way way, uint64_t start, uint64_t end);

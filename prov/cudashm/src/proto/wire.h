@@ -80,14 +80,13 @@ struct cudashm_short_frame {
  */
 struct cudashm_request_frame {
 	struct cudashm_frame frame;
-	uint8_t kind;
-	uint8_t region_count;
-	uint8_t span_count;
-	uint8_t memory;
-	uint8_t datatype;
-	uint8_t atomic_op;
-	uint16_t reserved;
-	uint64_t length;
+	uint64_t length : 43;
+	uint64_t kind : 3;
+	uint64_t region_count : 3;
+	uint64_t span_count : 3;
+	uint64_t memory : 2;
+	uint64_t datatype : 5;
+	uint64_t atomic_op : 5;
 };
 
 /* PUSH and RETURN. */
@@ -120,15 +119,15 @@ struct cudashm_status_frame {
 
 _Static_assert(sizeof(struct cudashm_frame) == 8, "wire layout");
 _Static_assert(sizeof(struct cudashm_short_frame) == 24, "wire layout");
-_Static_assert(sizeof(struct cudashm_request_frame) == 24, "wire layout");
+_Static_assert(sizeof(struct cudashm_request_frame) == 16, "wire layout");
 _Static_assert(sizeof(struct cudashm_data_frame) == 16, "wire layout");
 _Static_assert(sizeof(struct cudashm_answer_frame) == 32, "wire layout");
 _Static_assert(sizeof(struct cudashm_status_frame) == 24, "wire layout");
 _Static_assert(sizeof(struct cudashm_span) == 24, "wire layout");
 _Static_assert(sizeof(struct fi_rma_iov) == 24, "wire layout");
 
-/* The largest transfer; see proto/claim.h. */
-#define CUDASHM_MAX_LENGTH ((1ULL << 44) - 1)
+/* The largest transfer. */
+#define CUDASHM_MAX_LENGTH ((1ULL << 43) - 1)
 
 /* What is left of a frame. Its bytes are the peer's, and may change under us.
  */
