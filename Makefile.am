@@ -37,6 +37,7 @@ include prov/cudashm/Makefile.include
 include prov/cudashm/test/Makefile.include
 include prov/cudashm/test/sim/Makefile.include
 include fabtests/Makefile.include
+include fabtests/stress/Makefile.include
 include fabtests/mpi/Makefile.include
 include fabtests/bench/Makefile.include
 

@@ -30,6 +30,11 @@ static struct rank_record *records;
 /* Rank i reaches rank j through sockets[i][j]; -1 if there is none. */
 static int sockets[MAX_RANKS][MAX_RANKS];
 
+void job_still_alive(void)
+{
+	alarm(WATCHDOG_SECONDS);
+}
+
 void note(const char *format, ...)
 {
 	va_list args;
@@ -164,7 +169,7 @@ static pid_t start_rank(int index, void (*body)(const void *), const void *arg)
 	rank = index;
 	close_sockets_except(rank);
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	alarm(WATCHDOG_SECONDS);
+	job_still_alive();
 	body(arg);
 	exit(OUTCOME_PASSED);
 }

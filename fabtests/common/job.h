@@ -25,6 +25,9 @@ extern int rank, rank_count;
 /* Runs `body` in each of `ranks` new processes, under a watchdog. */
 enum outcome job_run(int ranks, void (*body)(const void *), const void *arg);
 
+/* Restarts this process's watchdog, for a case that runs long. */
+void job_still_alive(void);
+
 /* Says what the rank is doing. A failure or a timeout prints the last note. */
 void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 _Noreturn void fail_at(const char *file, int line, const char *format, ...)

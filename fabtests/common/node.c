@@ -170,21 +170,28 @@ struct node *node_connect(const struct node_options *options)
 	return node;
 }
 
-void node_register(struct node *node, struct buffer *buf, uint64_t access)
+void node_register_as(struct node *node, struct buffer *buf, uint64_t access,
+		      uint64_t key)
 {
-	static _Atomic uint64_t next_key = 1000;
 	struct iovec iov = {buf->data, buf->size};
 	struct fi_mr_attr attr = {
 		.mr_iov = &iov,
 		.iov_count = 1,
 		.access = access,
-		.requested_key = next_key++,
+		.requested_key = key,
 		.iface = buf->kind <= MEMORY_PINNED ? FI_HMEM_SYSTEM :
 						      FI_HMEM_CUDA,
 	};
 
 	CHECK_OK(fi_mr_regattr(node->domain, &attr, 0, &buf->mr));
 	buf->desc = fi_mr_desc(buf->mr);
+}
+
+void node_register(struct node *node, struct buffer *buf, uint64_t access)
+{
+	static _Atomic uint64_t next_key = 1000;
+
+	node_register_as(node, buf, access, next_key++);
 }
 
 struct buffer *node_buffer(struct node *node, enum memory_kind kind,
@@ -265,7 +272,8 @@ bool node_poll(struct node *node, struct op *event)
 		event->entry.err_data = &event->error_data;
 		event->entry.err_data_size = sizeof(event->error_data);
 		ret = fi_cq_readerr(node->cq, &event->entry, 0);
-		CHECK(event->entry.err > 0);
+		/* Another thread may have taken it. */
+		CHECK(ret == -FI_EAGAIN || event->entry.err > 0);
 	}
 	if (ret == -FI_EAGAIN)
 		return false;

@@ -101,6 +101,8 @@ struct node *node_connect(const struct node_options *options);
 #define CONNECT(...) node_connect(&(struct node_options){__VA_ARGS__})
 
 void node_register(struct node *node, struct buffer *buf, uint64_t access);
+void node_register_as(struct node *node, struct buffer *buf, uint64_t access,
+		      uint64_t key);
 /* A new buffer, registered for every access. */
 struct buffer *node_buffer(struct node *node, enum memory_kind kind,
 			   size_t size);

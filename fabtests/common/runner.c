@@ -2,7 +2,10 @@
 /* Picks cases by the command line, runs them, and prints a line for each. */
 #include "test.h"
 
+#include <getopt.h>
+
 enum memory_kind memory;
+struct settings settings;
 
 struct run {
 	char **prefixes;
@@ -11,12 +14,18 @@ struct run {
 	int passed, failed, skipped;
 };
 
+void start_memory(void)
+{
+	if (memory != MEMORY_HOST)
+		gpu_start();
+}
+
 static void run_rank(const void *arg)
 {
 	const struct test_case *test = arg;
 
-	if (memory != MEMORY_HOST)
-		gpu_start();
+	if (!(test->memories & LATE_START))
+		start_memory();
 	test->run();
 	note("closing");
 	barrier();
@@ -24,12 +33,26 @@ static void run_rank(const void *arg)
 	node_close_all();
 }
 
+static bool starts_with(const char *name, const char *prefix)
+{
+	return !strncmp(name, prefix, strlen(prefix));
+}
+
 static bool is_selected(const struct run *run, const char *name)
 {
-	for (int i = 0; i < run->prefix_count; i++)
-		if (!strncmp(name, run->prefixes[i], strlen(run->prefixes[i])))
-			return true;
-	return run->prefix_count == 0;
+	bool any_wanted = false, wanted = false;
+
+	for (int i = 0; i < run->prefix_count; i++) {
+		const char *prefix = run->prefixes[i];
+
+		if (*prefix != '^') {
+			any_wanted = true;
+			wanted |= starts_with(name, prefix);
+		} else if (starts_with(name, prefix + 1)) {
+			return false;
+		}
+	}
+	return wanted || !any_wanted;
 }
 
 static void run_case(struct run *run, const struct test_case *test)
@@ -62,23 +85,66 @@ static void run_case(struct run *run, const struct test_case *test)
 	       (double)(now_us() - start) / 1e6);
 }
 
+static int explain_usage(const char *program)
+{
+	fprintf(stderr,
+		"usage: %s [OPTION...] [NAME_PREFIX...] [^PREFIX_TO_OMIT...]\n"
+		"  --list       print the names of the cases\n"
+		"  --seed N     for the cases that are random\n"
+		"  --seconds N  how long stress/workload runs\n"
+		"  --kills N    how many peers stress/kills kills\n",
+		program);
+	return OUTCOME_FAILED;
+}
+
+static bool parse_options(struct run *run, int argc, char **argv)
+{
+	static const struct option options[] = {
+		{"seed", required_argument, NULL, 0},
+		{"seconds", required_argument, NULL, 0},
+		{"kills", required_argument, NULL, 0},
+		{"list", no_argument, NULL, 'l'},
+		{0},
+	};
+	uint64_t *const numbers[] = {&settings.seed, &settings.seconds,
+				     &settings.kills};
+	const char *full = getenv("CUDASHM_TEST_FULL");
+	int found, index;
+	char *end;
+
+	settings = full && !strcmp(full, "1") ?
+			   (struct settings){true, 1, 180, 1000} :
+			   (struct settings){false, 1, 3, 15};
+	while ((found = getopt_long(argc, argv, "", options, &index)) != -1) {
+		if (found == '?')
+			return false;
+		if (found == 'l') {
+			run->list_only = true;
+			continue;
+		}
+		*numbers[index] = strtoull(optarg, &end, 0);
+		if (*end || end == optarg)
+			return false;
+	}
+	run->prefixes = argv + optind;
+	run->prefix_count = argc - optind;
+	return true;
+}
+
 int run_cases(const struct test_case *const *topics, int argc, char **argv)
 {
-	struct run run = {.list_only = argc > 1 && !strcmp(argv[1], "--list")};
+	struct run run = {0};
 
-	run.prefixes = argv + 1 + run.list_only;
-	run.prefix_count = argc - 1 - run.list_only;
+	if (!parse_options(&run, argc, argv))
+		return explain_usage(argv[0]);
 	for (; *topics; topics++)
 		for (const struct test_case *test = *topics; test->name; test++)
 			for (memory = 0; memory < MEMORY_KIND_COUNT; memory++)
 				run_case(&run, test);
 	if (run.list_only)
 		return OUTCOME_PASSED;
-	if (!run.passed && !run.failed && !run.skipped) {
-		fprintf(stderr, "usage: %s [--list] [NAME_PREFIX...]\n",
-			argv[0]);
-		return OUTCOME_FAILED;
-	}
+	if (!run.passed && !run.failed && !run.skipped)
+		return explain_usage(argv[0]);
 	printf("%d passed, %d failed, %d skipped\n", run.passed, run.failed,
 	       run.skipped);
 	if (run.failed)

@@ -15,6 +15,8 @@
 #define ON_HOST (1U << MEMORY_HOST)
 #define ON_DEVICE (1U << MEMORY_DEVICE)
 #define ON_BOTH (ON_HOST | ON_DEVICE)
+/* The case calls start_memory() itself, because it must fork first. */
+#define LATE_START (1U << MEMORY_KIND_COUNT)
 
 struct test_case {
 	const char *name;
@@ -25,6 +27,14 @@ struct test_case {
 
 /* The kind of memory that the running case is to use. */
 extern enum memory_kind memory;
+
+void start_memory(void);
+
+/* From the command line. CUDASHM_TEST_FULL=1 makes the defaults long. */
+extern struct settings {
+	bool full;
+	uint64_t seed, seconds, kills;
+} settings;
 
 /* `topics` ends with NULL, and each topic with a case that has no name. */
 int run_cases(const struct test_case *const *topics, int argc, char **argv);
@@ -40,6 +50,10 @@ extern const size_t all_sizes[], protocol_sizes[];
 
 /* The same in every rank, so long as all of them call it equally often. */
 uint64_t next_seed(void);
+
+/* A state for random_below(), which the seed setting and `stream` decide. */
+uint64_t random_stream(unsigned stream);
+uint64_t random_below(uint64_t *state, uint64_t bound);
 
 /* These post the whole of a buffer. */
 void post_send(struct node *node, struct buffer *buf, fi_addr_t to,

@@ -22,6 +22,20 @@ uint64_t next_seed(void)
 	return seed++;
 }
 
+uint64_t random_stream(unsigned stream)
+{
+	uint64_t state;
+
+	pattern(&state, sizeof(state), settings.seed, stream * sizeof(state));
+	return state;
+}
+
+uint64_t random_below(uint64_t *state, uint64_t bound)
+{
+	pattern(state, sizeof(*state), *state, 0);
+	return (*state >> 8) % bound;
+}
+
 void post_send(struct node *node, struct buffer *buf, fi_addr_t to,
 	       uint64_t tag, struct op *op)
 {

@@ -2,18 +2,20 @@
 /*
  * Multi-process tests of the provider, through the public API alone.
  *
- * Usage: cudashm-test [--list] [NAME_PREFIX...]
+ * `cudashm-test --help` shows the options.
  */
 #include "topics.h"
 
 int main(int argc, char **argv)
 {
 	static const struct test_case *const topics[] = {
-		message_cases, matching_cases,	 rma_cases,
-		peer_cases,    host_path_cases,	 gpu_path_cases,
-		atomic_cases,  completion_cases, receive_cases,
-		address_cases, waiting_cases,	 consumer_cases,
-		NULL,
+		message_cases,	 matching_cases,
+		rma_cases,	 peer_cases,
+		host_path_cases, gpu_path_cases,
+		atomic_cases,	 completion_cases,
+		receive_cases,	 address_cases,
+		waiting_cases,	 consumer_cases,
+		workload_cases,	 NULL,
 	};
 
 	return run_cases(topics, argc, argv);

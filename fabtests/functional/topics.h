@@ -8,6 +8,6 @@
 extern const struct test_case message_cases[], matching_cases[], rma_cases[],
 	peer_cases[], host_path_cases[], gpu_path_cases[], atomic_cases[],
 	completion_cases[], receive_cases[], address_cases[], waiting_cases[],
-	consumer_cases[];
+	consumer_cases[], workload_cases[];
 
 #endif
