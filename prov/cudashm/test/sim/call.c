@@ -2,6 +2,7 @@
 /* What every call goes through: the lock, counting and injected failures. */
 #include <limits.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "sim.h"
 
@@ -114,6 +115,13 @@ void sim_unlock(const int *unused)
 	pthread_mutex_unlock(&sim_mutex);
 }
 
+void sim_pause(void)
+{
+	sim_unlock(NULL);
+	usleep(200);
+	sim_lock();
+}
+
 CUresult sim_admit(struct sim_call **cached, const char *symbol,
 		   enum sim_need need)
 {
@@ -127,6 +135,9 @@ CUresult sim_admit(struct sim_call **cached, const char *symbol,
 		call->failures--;
 		return call->error;
 	}
+	if (sim_machine.exited)
+		return CUDA_ERROR_DEINITIALIZED;
+	SIM_TRY(sim_capture_admit(call->name));
 	if (need != SIM_NEED_NOTHING && !sim_machine.initialized)
 		return CUDA_ERROR_NOT_INITIALIZED;
 	return need == SIM_NEED_CONTEXT ? sim_context_check(sim_current()) :

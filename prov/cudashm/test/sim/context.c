@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Primary contexts, the only kind simulated, and each thread's stack of them.
- */
+/* Contexts, and each thread's stack of them. */
 #include "sim.h"
 
 enum {
 	STACK_LIMIT = 32,
+	CREATED_LIMIT = 4,
 	LEGACY_SLOWNESS = 4
 };
 
-static struct CUctx_st primaries[SIM_MAX_DEVICES];
+static struct CUctx_st primaries[SIM_MAX_DEVICES], created[CREATED_LIMIT];
+static int created_count;
 static _Thread_local CUcontext stack[STACK_LIMIT];
 static _Thread_local int depth;
 
@@ -22,6 +23,9 @@ static bool is_context(CUcontext context)
 {
 	for (int i = 0; i < sim_machine.device_count; i++)
 		if (context == &primaries[i])
+			return true;
+	for (int i = 0; i < created_count; i++)
+		if (context == &created[i])
 			return true;
 	return false;
 }
@@ -53,23 +57,40 @@ static void destroy(CUcontext context)
 	context->active = false;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *result, CUdevice device)
+static void activate(CUcontext context, CUdevice device)
 {
 	static unsigned long long last_id;
+
+	*context = (struct CUctx_st){
+		.device = device,
+		.active = true,
+		.retained = context->retained,
+		.id = ++last_id,
+		.legacy.context = context,
+		.legacy.slowness = LEGACY_SLOWNESS,
+	};
+}
+
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device)
+{
+	SIM_ENTER(SIM_NEED_INIT);
+	SIM_TRY(sim_device_check(device));
+	if (created_count == CREATED_LIMIT || depth == STACK_LIMIT)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	*context = stack[depth++] = &created[created_count++];
+	activate(*context, device);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *result, CUdevice device)
+{
 	CUcontext context;
 
 	SIM_ENTER(SIM_NEED_INIT);
 	SIM_TRY(sim_device_check(device));
 	context = &primaries[device];
 	if (!context->active)
-		*context = (struct CUctx_st){
-			.device = device,
-			.active = true,
-			.retained = context->retained,
-			.id = ++last_id,
-			.legacy.context = context,
-			.legacy.slowness = LEGACY_SLOWNESS,
-		};
+		activate(context, device);
 	context->retained++;
 	*result = context;
 	return CUDA_SUCCESS;

@@ -77,7 +77,15 @@ uint64_t sim_enqueue_fill(CUstream stream, uint64_t dst, unsigned char value,
 {
 	const struct fill fill = {dst, length, value};
 
-	return sim_enqueue(stream, run_fill, &fill, sizeof(fill));
+	return sim_enqueue_kernel(stream, run_fill, &fill, sizeof(fill));
+}
+
+/* The copy engines only cross the bus; inside a GPU, a copy is a kernel. */
+static uint64_t enqueue_copy(CUstream stream, const struct copy *copy)
+{
+	return (copy->dst.on_host || copy->src.on_host ? sim_enqueue :
+							 sim_enqueue_kernel)(
+		stream, run_copy, copy, sizeof(*copy));
 }
 
 static uint64_t enqueue_staged(CUstream stream, const struct copy *plain)
@@ -125,18 +133,17 @@ static CUresult copy_sync(uint64_t dst, enum side dst_side, uint64_t src,
 
 	if (!length)
 		return CUDA_SUCCESS;
+	SIM_TRY(sim_capture_use_legacy(sim_current()));
 	SIM_TRY(describe(&copy.dst, dst, dst_side, length));
 	SIM_TRY(describe(&copy.src, src, src_side, length));
 	if (dst_side == HOST || copy.dst.on_host ||
 	    (copy.src.on_host && !copy.src.pageable) ||
 	    (src_side == HOST && !copy.src.pageable) || has_sync_memops(dst) ||
 	    has_sync_memops(src))
-		return finish(
-			sim_enqueue(stream, run_copy, &copy, sizeof(copy)));
+		return finish(enqueue_copy(stream, &copy));
 
-	serial = copy.src.pageable ?
-			 enqueue_staged(stream, &copy) :
-			 sim_enqueue(stream, run_copy, &copy, sizeof(copy));
+	serial = copy.src.pageable ? enqueue_staged(stream, &copy) :
+				     enqueue_copy(stream, &copy);
 	leave_unfinished(dst, serial);
 	leave_unfinished(src, serial);
 	return CUDA_SUCCESS;
@@ -154,7 +161,7 @@ static CUresult copy_async(uint64_t dst, enum side dst_side, uint64_t src,
 		return CUDA_SUCCESS;
 	SIM_TRY(describe(&copy.dst, dst, dst_side, length));
 	SIM_TRY(describe(&copy.src, src, src_side, length));
-	serial = sim_enqueue(stream, run_copy, &copy, sizeof(copy));
+	serial = enqueue_copy(stream, &copy);
 	return copy.dst.on_host && copy.src.on_host ? finish(serial) :
 						      CUDA_SUCCESS;
 }
@@ -219,6 +226,7 @@ CUresult cuMemsetD8(CUdeviceptr dst, unsigned char value, size_t length)
 	SIM_ENTER(SIM_NEED_CONTEXT);
 	if (!length)
 		return CUDA_SUCCESS;
+	SIM_TRY(sim_capture_use_legacy(sim_current()));
 	SIM_TRY(describe(&end, dst, DEVICE, length));
 	serial = sim_enqueue_fill(&sim_current()->legacy, dst, value, length);
 	if (end.on_host || has_sync_memops(dst))

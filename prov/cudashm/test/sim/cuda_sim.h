@@ -17,6 +17,9 @@
 #ifndef CUDASHM_CUDA_SIM_H
 #define CUDASHM_CUDA_SIM_H
 
+#include <cuda.h>
+#include <stdint.h>
+
 /*
  * Lets `skip` more calls through, then makes `count` return `error` without
  * any effect. A count of 0 clears the fault; an error of 0 means
@@ -32,5 +35,22 @@ unsigned long cudasim_calls(const char *call);
  * a thread synchronizes with runs at once instead, overtaking the rest.
  */
 void cudasim_set_delay_us(unsigned delay_us);
+
+/*
+ * Besides the provider's kernels, the simulator knows one that tests bring as
+ * PTX. It takes the address of a struct cudasim_waiter in pinned memory and a
+ * 64-bit timeout in nanoseconds, and runs until either ends its wait.
+ */
+#define CUDASIM_WAITER "wait_for_release"
+
+struct cudasim_waiter {
+	/* The host sets the first, and the kernel the others. */
+	_Atomic uint32_t released, running, timed_out;
+};
+
+#if CUDA_VERSION >= 13000
+/* Every driver has this version, but newer headers hide it. */
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device);
+#endif
 
 #endif

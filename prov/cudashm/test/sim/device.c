@@ -55,6 +55,13 @@ static void find_devices(void)
 	}
 }
 
+static void shut_down(void)
+{
+	sim_lock();
+	sim_machine.exited = true;
+	sim_unlock(NULL);
+}
+
 CUresult cuInit(unsigned flags)
 {
 	SIM_ENTER(SIM_NEED_NOTHING);
@@ -75,6 +82,7 @@ CUresult cuInit(unsigned flags)
 	sim_machine.device_memory = sim_setting("CUDASIM_MEMORY_MIB", 16384)
 				    << 20;
 	sim_machine.initialized = true;
+	atexit(shut_down);
 	return CUDA_SUCCESS;
 }
 
@@ -126,7 +134,10 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
 		[CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
 		[CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X] = INT32_MAX,
 		[CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
-		[CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 132,
+		[CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] =
+			SIM_MULTIPROCESSORS,
+		[CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] =
+			SIM_THREADS_PER_MULTIPROCESSOR,
 		[CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = 9,
 		[CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY] = 1,
 		[CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING] = 1,

@@ -134,12 +134,13 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle opaque,
 	return CUDA_SUCCESS;
 }
 
-/* Does not wait: queued work that still needs the mapping will fault. */
+/* Queued work that has not started, and needs the mapping, will fault. */
 CUresult cuIpcCloseMemHandle(CUdeviceptr address)
 {
 	struct sim_region *region;
 
 	SIM_ENTER(SIM_NEED_CONTEXT);
+	sim_stall_context(sim_current());
 	region = sim_region_at(address, SIM_IMPORT);
 	if (!region)
 		return CUDA_ERROR_INVALID_VALUE;

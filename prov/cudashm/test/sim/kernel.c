@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Modules, and a stand-in for the only kernels there are: the provider's. */
+/* Modules, launches, and a stand-in for the provider's kernels. */
 #include "mem/copy_kernel.h"
 #include "sim.h"
 
@@ -7,12 +7,15 @@
 
 struct CUmod_st {
 	struct sim_object object;
+	/* A bit for each kernel that has been looked up, and so loaded. */
+	unsigned loaded;
 };
 
 struct CUfunc_st {
 	struct sim_object object;
-	/* 0 for the resident kernel. */
+	/* 0 for all but the batch kernels. */
 	uint32_t job_limit;
+	bool is_waiter;
 };
 
 struct batch {
@@ -26,6 +29,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
 	SIM_ENTER(SIM_NEED_CONTEXT);
 	if (!image)
 		return CUDA_ERROR_INVALID_VALUE;
+	sim_stall_context(sim_current());
 	*module = sim_object_new(SIM_MODULE, sizeof(**module), sim_current());
 	return CUDA_SUCCESS;
 }
@@ -42,6 +46,7 @@ CUresult cuModuleUnload(CUmodule module)
 {
 	SIM_ENTER(SIM_NEED_CONTEXT);
 	SIM_TRY(check_module(module));
+	SIM_TRY(sim_finish_context(sim_current()));
 	sim_object_free_owned(module);
 	sim_object_free(module);
 	return CUDA_SUCCESS;
@@ -57,6 +62,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module,
 		{CUDASHM_KERNEL_FEW, CUDASHM_KERNEL_FEW_JOBS},
 		{CUDASHM_KERNEL_MANY, CUDASHM_KERNEL_MANY_JOBS},
 		{CUDASHM_KERNEL_RESIDENT, 0},
+		{CUDASIM_WAITER, 0},
 	};
 
 	SIM_ENTER(SIM_NEED_CONTEXT);
@@ -64,9 +70,13 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module,
 	for (size_t i = 0; i < sizeof(kernels) / sizeof(*kernels); i++) {
 		if (strcmp(name, kernels[i].name))
 			continue;
+		if (!(module->loaded & 1U << i))
+			sim_stall_context(sim_current());
+		module->loaded |= 1U << i;
 		*function = sim_object_new(SIM_FUNCTION, sizeof(**function),
 					   module);
 		(*function)->job_limit = kernels[i].job_limit;
+		(*function)->is_waiter = !strcmp(name, CUDASIM_WAITER);
 		return CUDA_SUCCESS;
 	}
 	return CUDA_ERROR_NOT_FOUND;
@@ -200,7 +210,7 @@ static CUresult launch_batch(CUfunction function, unsigned blocks,
 	       function->job_limit * sizeof(batch.jobs[0]));
 	if (batch.batch.job_count > function->job_limit || !tiles_match(&batch))
 		return CUDA_ERROR_INVALID_VALUE;
-	sim_enqueue(stream, run_batch, &batch, sizeof(batch));
+	sim_enqueue_kernel(stream, run_batch, &batch, sizeof(batch));
 	return CUDA_SUCCESS;
 }
 
@@ -215,15 +225,21 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y,
 		return CUDA_ERROR_INVALID_HANDLE;
 	SIM_TRY(check_module(function->object.owner));
 	if (!parameters || extra || grid_y != 1 || grid_z != 1 ||
-	    block_y != 1 || block_z != 1 ||
-	    block_x != (function->job_limit ? CUDASHM_KERNEL_THREADS :
+	    block_y != 1 || block_z != 1)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (function->is_waiter) {
+		sim_launch_waiter(stream, (uint64_t)grid_x * block_x,
+				  parameters);
+		return CUDA_SUCCESS;
+	}
+	if (block_x != (function->job_limit ? CUDASHM_KERNEL_THREADS :
 					      CUDASHM_RESIDENT_THREADS))
 		return CUDA_ERROR_INVALID_VALUE;
 	if (function->job_limit)
 		return launch_batch(function, grid_x, stream, parameters);
 	if (grid_x != CUDASHM_RESIDENT_BLOCKS)
 		return CUDA_ERROR_INVALID_VALUE;
-	sim_enqueue(stream, run_resident, parameters[0],
-		    sizeof(struct cudashm_resident_launch));
+	sim_enqueue_kernel(stream, run_resident, parameters[0],
+			   sizeof(struct cudashm_resident_launch));
 	return CUDA_SUCCESS;
 }

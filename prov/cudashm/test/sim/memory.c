@@ -15,6 +15,7 @@ static CUresult free_region(struct sim_region *region)
 {
 	if (!region)
 		return CUDA_ERROR_INVALID_VALUE;
+	sim_stall_context(region->context);
 	SIM_TRY(sim_finish_context(region->context));
 	sim_region_remove(region);
 	return CUDA_SUCCESS;
@@ -137,6 +138,7 @@ CUresult cuMemHostUnregister(void *bytes)
 	struct sim_region *region;
 
 	SIM_ENTER(SIM_NEED_CONTEXT);
+	sim_stall_context(sim_current());
 	region = sim_region_at((uintptr_t)bytes, SIM_REGISTERED);
 	if (!region)
 		return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;

@@ -13,7 +13,8 @@
 #include "sim.h"
 
 enum {
-	NS_PER_SECOND = 1000000000
+	NS_PER_SECOND = 1000000000,
+	RETRY_NS = 1000000
 };
 
 struct work {
@@ -22,7 +23,7 @@ struct work {
 	uint64_t serial, due_ns;
 	/* Work in another stream that must run first, or 0. */
 	uint64_t awaited;
-	bool needed;
+	bool needed, is_kernel;
 	sim_work_fn *run;
 	max_align_t arguments[];
 };
@@ -31,7 +32,7 @@ struct work {
 static TAILQ_HEAD(work_list, work) queue = TAILQ_HEAD_INITIALIZER(queue);
 static pthread_cond_t queue_changed;
 
-static uint64_t now_ns(void)
+uint64_t sim_now_ns(void)
 {
 	struct timespec now;
 
@@ -83,41 +84,69 @@ static void mark_needed(struct work *work)
 	}
 }
 
-static void run_needed(void)
+static bool try_run(const struct work *work)
+{
+	CUcontext context = work->stream->context;
+	CUresult result;
+
+	if (!work->run || context->sticky_error)
+		return true;
+	if (work->is_kernel && sim_multiprocessors_full(context))
+		return false;
+	result = work->run(context, work->arguments);
+	if (result == CUDA_ERROR_NOT_READY)
+		return false;
+	context->sticky_error = result;
+	return true;
+}
+
+/* Clears the marks. Returns false if it stopped at work that cannot end yet. */
+static bool run_needed(void)
 {
 	struct work *work, *next;
+	bool moving = true;
 
 	for (work = TAILQ_FIRST(&queue); work; work = next) {
-		CUcontext context = work->stream->context;
-
 		next = TAILQ_NEXT(work, link);
 		if (!work->needed)
 			continue;
-		if (work->run && !context->sticky_error)
-			context->sticky_error = work->run(context,
-							  work->arguments);
-		TAILQ_REMOVE(&queue, work, link);
-		free(work);
+		work->needed = false;
+		moving = moving && try_run(work);
+		if (moving) {
+			TAILQ_REMOVE(&queue, work, link);
+			free(work);
+		}
 	}
+	return moving;
+}
+
+static bool try_finish(struct work *work)
+{
+	mark_needed(work);
+	return run_needed();
 }
 
 void sim_finish(uint64_t serial)
 {
-	struct work *work = find(serial);
+	struct work *work;
 
-	if (work) {
-		mark_needed(work);
-		run_needed();
-	}
+	while ((work = find(serial)) && !try_finish(work))
+		sim_pause();
 }
 
-CUresult sim_finish_context(CUcontext context)
+static bool try_finish_context(CUcontext context)
 {
 	for (struct work *work = TAILQ_LAST(&queue, work_list); work;
 	     work = TAILQ_PREV(work, work_list, link))
 		if (work->stream->context == context && !work->needed)
 			mark_needed(work);
-	run_needed();
+	return run_needed();
+}
+
+CUresult sim_finish_context(CUcontext context)
+{
+	while (!try_finish_context(context))
+		sim_pause();
 	return context->sticky_error;
 }
 
@@ -139,11 +168,11 @@ static void *serve(void *unused)
 	prctl(PR_SET_TIMERSLACK, 1000UL);
 	sim_lock();
 	for (;;) {
-		const struct work *work = first_due();
+		struct work *work = first_due();
 
 		if (!work) {
 			pthread_cond_wait(&queue_changed, &sim_mutex);
-		} else if (work->due_ns > now_ns()) {
+		} else if (work->due_ns > sim_now_ns()) {
 			const struct timespec due = {
 				work->due_ns / NS_PER_SECOND,
 				work->due_ns % NS_PER_SECOND,
@@ -151,8 +180,8 @@ static void *serve(void *unused)
 
 			pthread_cond_timedwait(&queue_changed, &sim_mutex,
 					       &due);
-		} else {
-			sim_finish(work->serial);
+		} else if (!try_finish(work)) {
+			work->due_ns = sim_now_ns() + RETRY_NS;
 		}
 	}
 	return NULL;
@@ -182,10 +211,17 @@ uint64_t sim_enqueue(CUstream stream, sim_work_fn *run, const void *arguments,
 		     size_t size)
 {
 	static uint64_t last_serial;
-	struct work *work = sim_zalloc(sizeof(*work) + size);
-	const uint64_t due_ns = now_ns() + UINT64_C(1000) * sim_delay_us *
-						   stream->slowness;
+	struct work *work;
+	uint64_t due_ns;
 
+	/* Graphs are never launched, so what they capture is dropped. */
+	if (sim_is_captured(stream))
+		return 0;
+	while (run && stream->context->stuck_calls)
+		sim_pause();
+	work = sim_zalloc(sizeof(*work) + size);
+	due_ns = sim_now_ns() +
+		 UINT64_C(1000) * sim_delay_us * stream->slowness;
 	if (!last_serial)
 		start_worker();
 	if (due_ns > stream->last_due_ns || !sim_pending(stream->last))
@@ -203,8 +239,18 @@ uint64_t sim_enqueue(CUstream stream, sim_work_fn *run, const void *arguments,
 	return work->serial;
 }
 
+uint64_t sim_enqueue_kernel(CUstream stream, sim_work_fn *run,
+			    const void *arguments, size_t size)
+{
+	const uint64_t serial = sim_enqueue(stream, run, arguments, size);
+
+	if (serial)
+		TAILQ_LAST(&queue, work_list)->is_kernel = true;
+	return serial;
+}
+
 void sim_enqueue_wait(CUstream stream, uint64_t awaited)
 {
-	sim_enqueue(stream, NULL, NULL, 0);
-	TAILQ_LAST(&queue, work_list)->awaited = awaited;
+	if (sim_enqueue(stream, NULL, NULL, 0))
+		TAILQ_LAST(&queue, work_list)->awaited = awaited;
 }

@@ -4,7 +4,8 @@
  * a choice, it takes the one most likely to expose a caller's mistake.
  *
  * One lock covers everything. Entry points take it with SIM_ENTER(), queued
- * work runs under it, and every function declared here expects it held.
+ * work runs under it, and every function declared here expects it held. Only
+ * a wait for a kernel that is itself waiting lets go of it meanwhile.
  */
 #ifndef CUDASHM_SIM_H
 #define CUDASHM_SIM_H
@@ -24,6 +25,8 @@ enum {
 	SIM_MAX_DEVICES = 16,
 	SIM_GRANULARITY = 2 << 20,
 	SIM_GARBAGE = 0xdb,
+	SIM_MULTIPROCESSORS = 132,
+	SIM_THREADS_PER_MULTIPROCESSOR = 2048,
 };
 
 /* Address space for a process's own device memory; as much again for imports.
@@ -59,6 +62,8 @@ extern unsigned sim_delay_us;
 
 int sim_lock(void);
 void sim_unlock(const int *unused);
+/* Lets other threads in for a moment. */
+void sim_pause(void);
 CUresult sim_admit(struct sim_call **call, const char *symbol,
 		   enum sim_need need);
 unsigned long sim_setting(const char *name, unsigned long fallback);
@@ -70,6 +75,8 @@ extern struct sim_machine {
 	bool initialized;
 	/* CUDA does not survive a fork. */
 	bool forked;
+	/* The driver shuts down in an exit handler. */
+	bool exited;
 	bool peer_access;
 	/* Tells processes apart where their IDs do not. */
 	uint64_t process_token;
@@ -135,6 +142,8 @@ struct CUctx_st {
 	CUresult sticky_error;
 	/* A bit for each other device whose memory kernels may touch. */
 	unsigned peers;
+	/* Calls stuck behind waiting kernels, and those kernels' threads. */
+	uint64_t stuck_calls, waiting_threads;
 	struct CUstream_st legacy;
 };
 
@@ -147,16 +156,35 @@ CUresult sim_store_word(CUcontext context, uint64_t address, uint32_t value);
 
 /* queue.c: work that finishes late, known by its serial number */
 
+/* Returns CUDA_ERROR_NOT_READY to be tried again later. */
 typedef CUresult sim_work_fn(CUcontext context, const void *arguments);
 
 /* Copies the arguments. Without `run`, the work is only a marker. */
 uint64_t sim_enqueue(CUstream stream, sim_work_fn *run, const void *arguments,
 		     size_t size);
+/* The same, for work that needs a free multiprocessor. */
+uint64_t sim_enqueue_kernel(CUstream stream, sim_work_fn *run,
+			    const void *arguments, size_t size);
 void sim_enqueue_wait(CUstream stream, uint64_t awaited);
 bool sim_pending(uint64_t serial);
 /* Runs the work now, after just the work that it is ordered behind. */
 void sim_finish(uint64_t serial);
 CUresult sim_finish_context(CUcontext context);
+uint64_t sim_now_ns(void);
+
+/* waiter.c */
+
+void sim_launch_waiter(CUstream stream, uint64_t threads, void **parameters);
+bool sim_multiprocessors_full(CUcontext context);
+/* Waits for waiting kernels. Nobody can give the context work meanwhile. */
+void sim_stall_context(CUcontext context);
+
+/* capture.c */
+
+bool sim_is_captured(CUstream stream);
+/* These invalidate a capture that forbids the call, or the legacy stream. */
+CUresult sim_capture_admit(const char *call);
+CUresult sim_capture_use_legacy(CUcontext context);
 
 /* backing.c: device memory itself, as files that processes can share */
 

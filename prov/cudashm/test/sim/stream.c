@@ -22,7 +22,7 @@ static CUresult resolve(CUstream *stream)
 			       CUDA_ERROR_INVALID_HANDLE;
 	SIM_TRY(sim_context_check(sim_current()));
 	*stream = &sim_current()->legacy;
-	return CUDA_SUCCESS;
+	return sim_capture_use_legacy(sim_current());
 }
 
 CUresult sim_stream_get(CUstream *stream)
@@ -178,27 +178,5 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
 	SIM_TRY(check_event(event));
 	SIM_TRY(sim_stream_get(&stream));
 	sim_enqueue_wait(stream, event->recorded);
-	return CUDA_SUCCESS;
-}
-
-/* Graph capture itself is not simulated. */
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
-{
-	static _Thread_local CUstreamCaptureMode current;
-	const CUstreamCaptureMode previous = current;
-
-	SIM_ENTER(SIM_NEED_INIT);
-	if ((unsigned)*mode > CU_STREAM_CAPTURE_MODE_RELAXED)
-		return CUDA_ERROR_INVALID_VALUE;
-	current = *mode;
-	*mode = previous;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
-{
-	SIM_ENTER(SIM_NEED_CONTEXT);
-	SIM_TRY(sim_stream_get(&stream));
-	*status = CU_STREAM_CAPTURE_STATUS_NONE;
 	return CUDA_SUCCESS;
 }

@@ -5,6 +5,7 @@
  * finishes only when the case waits for it.
  */
 #include <cuda.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -430,6 +431,98 @@ static void only_pools_made_for_it_are_shared(void)
 	CHECK(memory == unshared);
 }
 
+static struct cudasim_waiter *start_waiter(unsigned blocks, uint64_t timeout_ns)
+{
+	struct cudasim_waiter *waiter;
+	CUfunction function;
+	CUmodule module;
+	CUstream own;
+
+	OK(cuMemAllocHost((void **)&waiter, sizeof(*waiter)));
+	memset(waiter, 0, sizeof(*waiter));
+	OK(cuStreamCreate(&own, CU_STREAM_NON_BLOCKING));
+	OK(cuModuleLoadData(&module, ""));
+	OK(cuModuleGetFunction(&function, module, CUDASIM_WAITER));
+	cudasim_set_delay_us(0);
+	OK(cuLaunchKernel(function, blocks, 1, 1, 1024, 1, 1, 0, own,
+			  (void *[]){&waiter, &timeout_ns}, NULL));
+	while (!waiter->running)
+		usleep(100);
+	return waiter;
+}
+
+static void a_full_gpu_only_copies_across_the_bus(void)
+{
+	struct cudasim_waiter *waiter;
+	CUdeviceptr memory;
+
+	start_cuda();
+	memory = allocate_filled(1);
+	waiter = start_waiter(2 * 132, UINT64_C(1000) * FOREVER_US);
+	OK(cuStreamWriteValue32(stream, memory, 2, 0));
+	CHECK(peek(memory) == 2);
+	OK(cuMemcpyAsync(memory + 4, memory, 1, stream));
+	usleep(10000);
+	EXPECT(NOT_READY, cuStreamQuery(stream));
+	waiter->released = 1;
+	CHECK(peek(memory + 4) == 2 && !waiter->timed_out);
+}
+
+static void *load_module(void *context)
+{
+	CUmodule module;
+
+	OK(cuCtxSetCurrent(context));
+	OK(cuModuleLoadData(&module, ""));
+	return NULL;
+}
+
+static void loading_behind_a_kernel_blocks_other_threads(void)
+{
+	struct cudasim_waiter *waiter;
+	CUdeviceptr memory;
+	CUcontext context;
+	pthread_t loader;
+
+	start_cuda();
+	memory = allocate_filled(1);
+	OK(cuCtxGetCurrent(&context));
+	waiter = start_waiter(1, 300000000);
+	CHECK(!pthread_create(&loader, NULL, load_module, context));
+	while (cudasim_calls("cuModuleLoadData") < 2)
+		usleep(100);
+	CHECK(peek(memory) == 1 && waiter->timed_out);
+	CHECK(!pthread_join(loader, NULL));
+}
+
+static void captures_are_easily_invalidated(void)
+{
+	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+	CUstreamCaptureStatus status;
+	CUdeviceptr memory;
+	CUgraph graph;
+
+	start_cuda();
+	OK(cuStreamCreate(&stream, CU_STREAM_DEFAULT));
+	OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	EXPECT(STREAM_CAPTURE_UNSUPPORTED, cuMemAlloc(&memory, 1));
+	EXPECT(STREAM_CAPTURE_INVALIDATED, cuStreamEndCapture(stream, &graph));
+
+	OK(cuThreadExchangeStreamCaptureMode(&mode));
+	OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	OK(cuMemAlloc(&memory, 1));
+	EXPECT(STREAM_CAPTURE_IMPLICIT, cuStreamIsCapturing(NULL, &status));
+	OK(cuStreamEndCapture(stream, &graph));
+
+	OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	EXPECT(STREAM_CAPTURE_IMPLICIT, cuStreamQuery(NULL));
+	EXPECT(STREAM_CAPTURE_INVALIDATED, cuStreamEndCapture(stream, &graph));
+
+	OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	EXPECT(STREAM_CAPTURE_UNSUPPORTED, cuCtxSynchronize());
+	EXPECT(STREAM_CAPTURE_INVALIDATED, cuStreamEndCapture(stream, &graph));
+}
+
 #define CASE(body)          \
 	{                   \
 #body, body \
@@ -452,6 +545,9 @@ int main(void)
 		CASE(devices_follow_the_environment),
 		CASE(vmm_shares_by_descriptor),
 		CASE(only_pools_made_for_it_are_shared),
+		CASE(a_full_gpu_only_copies_across_the_bus),
+		CASE(loading_behind_a_kernel_blocks_other_threads),
+		CASE(captures_are_easily_invalidated),
 	};
 	int failed = 0;
 

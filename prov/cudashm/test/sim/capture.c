@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Graph capture, as far as it concerns bystanders: which calls invalidate it.
+ * There is one capture at a time, in global mode, and it yields no graph.
+ */
+#include "sim.h"
+
+static CUstream captured;
+static bool invalidated;
+static _Thread_local CUstreamCaptureMode thread_mode;
+
+bool sim_is_captured(CUstream stream)
+{
+	return stream == captured;
+}
+
+static CUresult invalidate(CUresult error)
+{
+	invalidated = true;
+	return error;
+}
+
+static bool needs_relaxed_mode(const char *call)
+{
+	static const char *const calls[] = {
+		"cuEventQuery",	       "cuEventSynchronize",
+		"cuIpcCloseMemHandle", "cuIpcOpenMemHandle",
+		"cuMemAlloc",	       "cuMemAllocHost",
+		"cuMemAllocManaged",   "cuMemFree",
+		"cuMemFreeHost",       "cuMemHostAlloc",
+		"cuMemHostRegister",   "cuMemHostUnregister",
+		"cuModuleLoadData",    "cuModuleUnload",
+		"cuStreamQuery",       "cuStreamSynchronize",
+	};
+
+	for (size_t i = 0; i < sizeof(calls) / sizeof(*calls); i++)
+		if (!strcmp(call, calls[i]))
+			return true;
+	return false;
+}
+
+CUresult sim_capture_admit(const char *call)
+{
+	if (captured && (!strcmp(call, "cuCtxSynchronize") ||
+			 (thread_mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
+			  needs_relaxed_mode(call))))
+		return invalidate(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+	return CUDA_SUCCESS;
+}
+
+static bool involves_legacy(CUcontext context)
+{
+	return captured && captured->blocking && captured->context == context;
+}
+
+CUresult sim_capture_use_legacy(CUcontext context)
+{
+	return involves_legacy(context) ?
+		       invalidate(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) :
+		       CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
+{
+	SIM_ENTER(SIM_NEED_CONTEXT);
+	if (captured || mode != CU_STREAM_CAPTURE_MODE_GLOBAL ||
+	    !sim_object_valid(stream, SIM_STREAM))
+		return CUDA_ERROR_NOT_SUPPORTED;
+	captured = stream;
+	invalidated = false;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
+{
+	SIM_ENTER(SIM_NEED_CONTEXT);
+	if (!captured || stream != captured)
+		return CUDA_ERROR_ILLEGAL_STATE;
+	captured = NULL;
+	*graph = NULL;
+	return invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED :
+			     CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
+{
+	SIM_ENTER(SIM_NEED_CONTEXT);
+	/* The one use of the legacy stream that does the capture no harm. */
+	if ((!stream || stream == CU_STREAM_LEGACY) &&
+	    involves_legacy(sim_current()))
+		return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+	SIM_TRY(sim_stream_get(&stream));
+	*status = CU_STREAM_CAPTURE_STATUS_NONE;
+	if (stream == captured)
+		*status = invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED :
+					CU_STREAM_CAPTURE_STATUS_ACTIVE;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+	const CUstreamCaptureMode previous = thread_mode;
+
+	SIM_ENTER(SIM_NEED_INIT);
+	if ((unsigned)*mode > CU_STREAM_CAPTURE_MODE_RELAXED)
+		return CUDA_ERROR_INVALID_VALUE;
+	thread_mode = *mode;
+	*mode = previous;
+	return CUDA_SUCCESS;
+}
