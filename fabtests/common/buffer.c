@@ -8,16 +8,14 @@
 #include <string.h>
 #include <sys/param.h>
 
-/* Keeps the data as aligned as a CUDA allocation is. */
-#define GUARD ((size_t)256)
-
 static pthread_mutex_t live_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct buffer *live;
 
 const char *memory_name(enum memory_kind kind)
 {
 	static const char *const names[MEMORY_KIND_COUNT] = {
-		"host", "pinned", "device", "managed", "pool", "vmm",
+		"host", "pinned", "device",	 "managed",
+		"pool", "vmm",	  "shared-pool", "shared-vmm",
 	};
 
 	return names[kind];
@@ -77,26 +75,36 @@ void buffer_store(struct buffer *buf)
 		gpu_write(to, from, guarded_size(buf));
 }
 
-struct buffer *buffer_new(enum memory_kind kind, size_t size)
+struct buffer *buffer_within(enum memory_kind kind, void *base, size_t room)
 {
 	static _Atomic uint64_t serial = 1ULL << 40;
 	struct buffer *buf = must_calloc(1, sizeof(*buf));
-	char *base, *model;
+	char *model;
 
 	buf->kind = kind;
-	buf->size = size;
+	buf->size = room - 2 * GUARD;
+	buf->borrowed = true;
 	model = must_calloc(1, guarded_size(buf));
-	base = kind == MEMORY_HOST ? must_calloc(1, guarded_size(buf)) :
-				     gpu_alloc(kind, guarded_size(buf));
 	pattern(model, guarded_size(buf), serial++ * MAX_RANKS + rank, 0);
 	buf->model = model + GUARD;
-	buf->data = base + GUARD;
+	buf->data = (char *)base + GUARD;
 	buffer_store(buf);
 
 	pthread_mutex_lock(&live_lock);
 	buf->next = live;
 	live = buf;
 	pthread_mutex_unlock(&live_lock);
+	return buf;
+}
+
+struct buffer *buffer_new(enum memory_kind kind, size_t size)
+{
+	const size_t room = size + 2 * GUARD;
+	void *base = kind == MEMORY_HOST ? must_calloc(1, room) :
+					   gpu_alloc(kind, room);
+	struct buffer *buf = buffer_within(kind, base, room);
+
+	buf->borrowed = false;
 	return buf;
 }
 
@@ -119,9 +127,9 @@ void buffer_free(struct buffer *buf)
 	pthread_mutex_unlock(&live_lock);
 
 	buffer_deregister(buf);
-	if (buf->kind == MEMORY_HOST)
+	if (!buf->borrowed && buf->kind == MEMORY_HOST)
 		free(buf->data - GUARD);
-	else
+	else if (!buf->borrowed)
 		gpu_free(buf->kind, buf->data - GUARD, guarded_size(buf));
 	free(buf->model - GUARD);
 	free(buf);

@@ -13,12 +13,16 @@
 #include <sys/uio.h>
 
 #define IOV_LIMIT 4
+/* Keeps the data as aligned as a CUDA allocation is. */
+#define GUARD ((size_t)256)
 
 struct buffer {
 	enum memory_kind kind;
 	char *data;
 	size_t size;
 	char *model;
+	/* The memory is someone else's to free. */
+	bool borrowed;
 	/* NULL unless the buffer is registered. */
 	struct fid_mr *mr;
 	void *desc;
@@ -36,6 +40,8 @@ const char *memory_name(enum memory_kind kind);
 /* Holds bytes unlike any other buffer's. Freed when the case ends, if not
  * before. */
 struct buffer *buffer_new(enum memory_kind kind, size_t size);
+/* The same in the caller's memory, of which the guards take both ends. */
+struct buffer *buffer_within(enum memory_kind kind, void *base, size_t room);
 void buffer_deregister(struct buffer *buf);
 void buffer_free(struct buffer *buf);
 void buffer_free_all(void);

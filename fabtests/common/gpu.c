@@ -7,25 +7,18 @@
 
 #if CUDASHM_HAVE_CUDA
 
-#include "../../prov/cudashm/test/sim/cuda_sim.h"
+#include "gpu_driver.h"
 
-#include <cuda.h>
 #include <dlfcn.h>
 
-#define VMM_GRANULE (2 * MIB)
 #define SLOW_COPY_US 20000
-
-/* The second step lets cuda.h turn cuMemAlloc into cuMemAlloc_v2 first. */
-#define QUOTE(name) #name
-#define FIND(name) ((__typeof__(&(name)))dlsym(driver, QUOTE(name)))
-#define CU(name, ...)                                                         \
-	check_equal(__FILE__, __LINE__, #name,                                \
-		    ((__typeof__(&(name)))require(QUOTE(name)))(__VA_ARGS__), \
-		    CUDA_SUCCESS)
+#define MAX_DEVICES 16
+/* Larger VMM allocations are one chunk, to spare thousands of calls. */
+#define MOST_GRANULES 64
 
 static void *driver;
 
-static void *require(const char *name)
+void *gpu_function(const char *name)
 {
 	void *function = dlsym(driver, name);
 
@@ -34,21 +27,83 @@ static void *require(const char *name)
 	return function;
 }
 
-static CUdeviceptr address_of(const void *pointer)
+static void load_driver(void)
 {
-	return (uintptr_t)pointer;
+	driver = dlopen("libcuda.so.1", RTLD_NOW);
+	if (!driver)
+		skip("no CUDA driver");
+}
+
+bool gpu_is_simulated(void)
+{
+	load_driver();
+	return dlsym(driver, "cudasim_fail");
+}
+
+void gpu_need_simulator(void)
+{
+	if (!gpu_is_simulated())
+		skip("only the simulated driver can show this");
+}
+
+void gpu_init(void)
+{
+	load_driver();
+	if (DRIVER(cuInit)(0))
+		skip("no CUDA device");
+}
+
+void gpu_start_on(CUdevice device)
+{
+	CUcontext context;
+
+	gpu_init();
+	CU(cuDevicePrimaryCtxRetain, &context, device);
+	CU(cuCtxSetCurrent, context);
 }
 
 void gpu_start(void)
 {
-	CUcontext context;
-	CUdevice device;
+	gpu_start_on(0);
+}
 
-	driver = dlopen("libcuda.so.1", RTLD_NOW);
-	if (!driver || FIND(cuInit)(0) || FIND(cuDeviceGet)(&device, 0))
-		skip("no CUDA device");
-	CU(cuDevicePrimaryCtxRetain, &context, device);
-	CU(cuCtxSetCurrent, context);
+bool gpu_has_context(CUdevice device)
+{
+	unsigned flags;
+	int active;
+
+	CU(cuDevicePrimaryCtxGetState, device, &flags, &active);
+	return active;
+}
+
+static CUmemLocation current_device(void)
+{
+	CUmemLocation location = {.type = CU_MEM_LOCATION_TYPE_DEVICE};
+
+	CU(cuCtxGetDevice, &location.id);
+	return location;
+}
+
+void gpu_map_chunk(enum memory_kind kind, CUdeviceptr at, size_t size)
+{
+	const CUmemAllocationProp properties = {
+		.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+		.requestedHandleTypes =
+			kind == MEMORY_SHARED_VMM ?
+				CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR :
+				CU_MEM_HANDLE_TYPE_NONE,
+		.location = current_device(),
+	};
+	const CUmemAccessDesc access = {
+		.location = properties.location,
+		.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+	};
+	CUmemGenericAllocationHandle chunk;
+
+	CU(cuMemCreate, &chunk, size, &properties, 0);
+	CU(cuMemMap, at, size, 0, chunk, 0);
+	CU(cuMemRelease, chunk);
+	CU(cuMemSetAccess, at, size, &access, 1);
 }
 
 static size_t vmm_size(size_t size)
@@ -56,36 +111,42 @@ static size_t vmm_size(size_t size)
 	return (size + VMM_GRANULE - 1) / VMM_GRANULE * VMM_GRANULE;
 }
 
-/* One physical chunk per granule, so that transfers cross chunks. */
-static CUdeviceptr vmm_alloc(size_t size)
+/* Small, so that transfers cross chunks. */
+static size_t chunk_size(size_t size)
 {
-	const CUmemLocation device = {.type = CU_MEM_LOCATION_TYPE_DEVICE};
-	const CUmemAllocationProp properties = {
-		.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-		.location = device,
-	};
-	const CUmemAccessDesc access = {
-		.location = device,
-		.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
-	};
-	CUmemGenericAllocationHandle chunk;
+	return size > MOST_GRANULES * VMM_GRANULE ? size : VMM_GRANULE;
+}
+
+static CUdeviceptr vmm_alloc(enum memory_kind kind, size_t size)
+{
 	CUdeviceptr base;
 
 	CU(cuMemAddressReserve, &base, size, 0, 0, 0);
-	for (size_t at = 0; at < size; at += VMM_GRANULE) {
-		CU(cuMemCreate, &chunk, VMM_GRANULE, &properties, 0);
-		CU(cuMemMap, base + at, VMM_GRANULE, 0, chunk, 0);
-		CU(cuMemRelease, chunk);
-	}
-	CU(cuMemSetAccess, base, size, &access, 1);
+	for (size_t at = 0; at < size; at += chunk_size(size))
+		gpu_map_chunk(kind, base + at, chunk_size(size));
 	return base;
 }
 
 static void vmm_free(CUdeviceptr base, size_t size)
 {
-	for (size_t at = 0; at < size; at += VMM_GRANULE)
-		CU(cuMemUnmap, base + at, VMM_GRANULE);
+	for (size_t at = 0; at < size; at += chunk_size(size))
+		CU(cuMemUnmap, base + at, chunk_size(size));
 	CU(cuMemAddressFree, base, size);
+}
+
+static CUmemoryPool shared_pool(void)
+{
+	static CUmemoryPool pools[MAX_DEVICES];
+	const CUmemPoolProps properties = {
+		.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+		.handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+		.location = current_device(),
+	};
+	CUmemoryPool *pool = &pools[properties.location.id];
+
+	if (!*pool)
+		CU(cuMemPoolCreate, pool, &properties);
+	return *pool;
 }
 
 void *gpu_alloc(enum memory_kind kind, size_t size)
@@ -104,8 +165,13 @@ void *gpu_alloc(enum memory_kind kind, size_t size)
 		CU(cuMemAllocAsync, &base, size, NULL);
 		CU(cuStreamSynchronize, NULL);
 		break;
+	case MEMORY_SHARED_POOL:
+		CU(cuMemAllocFromPoolAsync, &base, size, shared_pool(), NULL);
+		CU(cuStreamSynchronize, NULL);
+		break;
 	case MEMORY_VMM:
-		base = vmm_alloc(vmm_size(size));
+	case MEMORY_SHARED_VMM:
+		base = vmm_alloc(kind, vmm_size(size));
 		break;
 	default:
 		CU(cuMemAlloc, &base, size);
@@ -120,10 +186,12 @@ void gpu_free(enum memory_kind kind, void *base, size_t size)
 		CU(cuMemFreeHost, base);
 		break;
 	case MEMORY_POOL:
+	case MEMORY_SHARED_POOL:
 		CU(cuMemFreeAsync, address_of(base), NULL);
 		CU(cuStreamSynchronize, NULL);
 		break;
 	case MEMORY_VMM:
+	case MEMORY_SHARED_VMM:
 		vmm_free(address_of(base), vmm_size(size));
 		break;
 	default:
@@ -144,15 +212,14 @@ void gpu_read(void *host, const void *device, size_t size)
 
 void gpu_break(const char *call)
 {
-	if (!FIND(cudasim_fail))
-		skip("only the simulated driver can be made to fail");
-	FIND(cudasim_fail)(call, 0, UINT32_MAX, CUDA_ERROR_OUT_OF_MEMORY);
+	gpu_need_simulator();
+	DRIVER(cudasim_fail)(call, 0, UINT32_MAX, CUDA_ERROR_OUT_OF_MEMORY);
 }
 
 void gpu_slow_down(void)
 {
-	if (FIND(cudasim_set_delay_us))
-		FIND(cudasim_set_delay_us)(SLOW_COPY_US);
+	if (gpu_is_simulated())
+		DRIVER(cudasim_set_delay_us)(SLOW_COPY_US);
 }
 
 #else

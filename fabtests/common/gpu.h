@@ -11,15 +11,19 @@ enum memory_kind {
 	MEMORY_PINNED,
 	MEMORY_DEVICE,
 	MEMORY_MANAGED,
+	/* The default pool, and chunks without a handle type. */
 	MEMORY_POOL,
 	MEMORY_VMM,
+	/* The same, but made to be exported as file descriptors. */
+	MEMORY_SHARED_POOL,
+	MEMORY_SHARED_VMM,
 	MEMORY_KIND_COUNT,
 };
 
 /* Makes device 0's primary context current, or skips the case. */
 void gpu_start(void);
 
-/* For every kind but MEMORY_HOST. */
+/* For every kind but MEMORY_HOST, on the current device. */
 void *gpu_alloc(enum memory_kind kind, size_t size);
 void gpu_free(enum memory_kind kind, void *base, size_t size);
 

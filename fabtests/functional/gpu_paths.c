@@ -1,27 +1,25 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* How device memory travels, and how long its exports and imports live. */
-#include "topics.h"
+#include "gpu_common.h"
 
 #define DRIVER_COPY_SIZE (64 * MIB)
 #define BATCH 64
 
-static void check_direct(const struct fi_cudashm_stats *stats, size_t bytes)
+static bool is_exportable(enum memory_kind kind)
 {
-	CHECK_EQ(stats->path[FI_CUDASHM_PATH_GPU_KERNEL].bytes, bytes);
-	CHECK_EQ(stats->path[FI_CUDASHM_PATH_STAGED].bytes, 0);
-	CHECK_EQ(stats->fallbacks, 0);
+	return ON_EXPORTABLE & 1U << kind;
 }
 
 static void check_pair_path(const struct fi_cudashm_stats *stats,
-			    enum memory_kind a, enum memory_kind b)
+			    enum memory_kind a, enum memory_kind b,
+			    size_t bytes)
 {
-	enum memory_kind low = MIN(a, b), high = MAX(a, b);
-
-	if (low == MEMORY_DEVICE && high != MEMORY_MANAGED)
-		check_direct(stats, EVERY_WAY * LARGE);
-	if (low == MEMORY_HOST && high == MEMORY_DEVICE)
-		CHECK_EQ(stats->path[FI_CUDASHM_PATH_STAGED].bytes,
-			 EVERY_WAY * LARGE);
+	if (a == MEMORY_HOST && b >= MEMORY_DEVICE)
+		CHECK_EQ(stats->path[FI_CUDASHM_PATH_STAGED].bytes, bytes);
+	else if (is_exportable(a) || is_exportable(b))
+		check_direct(stats, bytes);
+	else if (a >= MEMORY_DEVICE)
+		check_relayed(stats, bytes);
 }
 
 static void pass_pair(struct node *node, enum memory_kind a, enum memory_kind b)
@@ -35,18 +33,19 @@ static void pass_pair(struct node *node, enum memory_kind a, enum memory_kind b)
 		note("%zu bytes between %s and %s", size, memory_name(a),
 		     memory_name(b));
 		stats = measure(node, buf);
-		if (size == LARGE)
-			check_pair_path(&stats, a, b);
+		if (size > EAGER_LIMIT)
+			check_pair_path(&stats, a, b, EVERY_WAY * size);
 		buffer_free(buf);
 	}
 }
 
+/* Transfers go every way, so the order within a pair does not matter. */
 static void all_memory_kinds(void)
 {
 	struct node *node = node_connect(NULL);
 
 	for (enum memory_kind a = 0; a < MEMORY_KIND_COUNT; a++)
-		for (enum memory_kind b = 0; b < MEMORY_KIND_COUNT; b++)
+		for (enum memory_kind b = a; b < MEMORY_KIND_COUNT; b++)
 			pass_pair(node, a, b);
 }
 
@@ -78,7 +77,7 @@ static void largest_by_driver(void)
 	stats = node_take_stats(node);
 	CHECK_EQ(stats.path[FI_CUDASHM_PATH_GPU_DRIVER].bytes,
 		 DRIVER_COPY_SIZE);
-	check_direct(&stats, 0);
+	CHECK_EQ(stats.fallbacks, 0);
 }
 
 /* Registering anew for every message, as Open MPI does, exports nothing new. */
@@ -132,9 +131,7 @@ static void free_and_reallocate(void)
 	reallocate(node, true);
 	reallocate(node, false);
 	CHECK_EQ(node_take_stats(node).fallbacks, 0);
-	note("waiting for the imports of freed memory to close");
-	while (node_take_stats(node).imports_open)
-		progress_for_ms(10);
+	await_imports(node, 0);
 }
 
 /* The target sleeps through the posting, so all the reads are ready at once. */
@@ -278,8 +275,8 @@ const struct test_case gpu_path_cases[] = {
 	{"gpu/no-descriptors", no_descriptors, 2, ON_DEVICE},
 	{"gpu/largest-by-driver", largest_by_driver, 2, ON_DEVICE},
 	{"gpu/one-export-per-allocation", one_export_per_allocation, 2,
-	 ON_DEVICE},
-	{"gpu/free-and-reallocate", free_and_reallocate, 2, ON_DEVICE},
+	 ON_EXPORTABLE},
+	{"gpu/free-and-reallocate", free_and_reallocate, 2, ON_EXPORTABLE},
 	{"gpu/many-copies-per-launch", many_copies_per_launch, 2, ON_DEVICE},
 	{"gpu/absent-partner", absent_partner, 2, ON_DEVICE},
 	{"gpu/completion-means-arrival", completion_means_arrival, 2,

@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Machines with several GPUs, which only the simulated driver provides. */
+#include "gpu_common.h"
+
+#if CUDASHM_HAVE_CUDA
+
+/* `visible` is this rank's CUDA_VISIBLE_DEVICES, out of two GPUs. */
+static struct node *connect_on(const char *visible, CUdevice device,
+			       bool peer_access)
+{
+	gpu_need_simulator();
+	setenv("CUDASIM_DEVICES", "2", 1);
+	setenv("CUDASIM_PEER_ACCESS", peer_access ? "1" : "0", 1);
+	setenv("CUDA_VISIBLE_DEVICES", visible, 1);
+	if (*visible)
+		gpu_start_on(device);
+	return node_connect(NULL);
+}
+
+static void pass_every_kind(struct node *node, bool direct)
+{
+	const enum memory_kind kinds[] = {MEMORY_DEVICE, MEMORY_SHARED_VMM,
+					  MEMORY_SHARED_POOL, MEMORY_PRIVATE};
+
+	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+		struct buffer *buf = node_buffer(node, kinds[i], 2 * MIB + 77);
+		const size_t bytes = EVERY_WAY * buf->size;
+		struct fi_cudashm_stats stats;
+
+		note("%s memory", memory_name(kinds[i]));
+		stats = measure(node, buf);
+		if (!direct) {
+			CHECK_EQ(stats.path[FI_CUDASHM_PATH_STAGED].bytes,
+				 2 * bytes);
+			CHECK(stats.fallbacks > 0);
+		} else if (kinds[i] == MEMORY_PRIVATE) {
+			check_relayed(&stats, bytes);
+		} else {
+			check_direct(&stats, bytes);
+		}
+		buffer_free(buf);
+	}
+}
+
+static void with_peer_access(void)
+{
+	pass_every_kind(connect_on("0,1", rank, true), true);
+	CHECK(!gpu_has_context(!rank));
+}
+
+static void without_peer_access(void)
+{
+	pass_every_kind(connect_on("0,1", rank, false), false);
+	CHECK(!gpu_has_context(!rank));
+}
+
+/* As with one GPU, or one MIG instance, for each task: both are device 0. */
+static void hidden(void)
+{
+	pass_every_kind(connect_on(rank ? "1" : "0", 0, true), false);
+}
+
+static void hidden_from_host_peer(void)
+{
+	struct node *node = connect_on(rank ? "" : "0", 0, true);
+
+	FOR_EACH_SIZE(size, protocol_sizes)
+		pass_every_way(node,
+			       node_buffer(node,
+					   rank ? MEMORY_HOST : MEMORY_DEVICE,
+					   size));
+}
+
+/* Different ordinals name the same GPU, so peer access does not matter. */
+static void reversed(void)
+{
+	pass_every_kind(connect_on(rank ? "1,0" : "0,1", rank, false), true);
+	CHECK(!gpu_has_context(!rank));
+}
+
+/* Rank 0 moves between two GPUs, of which only one reaches the peer's. */
+static void two_in_one_process(void)
+{
+	struct node *node = connect_on("0,1", 0, false);
+
+	for (int round = 0; round < 3; round++) {
+		if (rank == 0)
+			gpu_start_on(round % 2);
+		pass_every_kind(node, round % 2 == 0);
+	}
+}
+
+#endif
+
+const struct test_case gpu_device_cases[] = {
+#if CUDASHM_HAVE_CUDA
+	{"gpu/devices/peer-access", with_peer_access, 2, BEFORE_CUDA},
+	{"gpu/devices/no-peer-access", without_peer_access, 2, BEFORE_CUDA},
+	{"gpu/devices/hidden", hidden, 2, BEFORE_CUDA},
+	{"gpu/devices/hidden-from-host-peer", hidden_from_host_peer, 2,
+	 BEFORE_CUDA},
+	{"gpu/devices/reversed", reversed, 2, BEFORE_CUDA},
+	{"gpu/devices/two-in-one-process", two_in_one_process, 2, BEFORE_CUDA},
+#endif
+	{0},
+};
