@@ -38,6 +38,8 @@ const struct bench_case host_cases[] = {
 	HOST("stream-unaligned", STREAM, odd, WINDOWS(HOT), .unaligned = true),
 	HOST("fan-in", STREAM, SIZES(8, 4 * KIB), WINDOWS(SPACED),
 	     .crowd = true),
+	HOST("alltoall", ALLTOALL, SIZES(64 * KIB), .layout = LAYOUT_PACKED,
+	     .crowd = true),
 	HOST("read", READ, SIZES(8, 4 * KIB, MIB), WINDOWS(SPACED)),
 	HOST("write", WRITE, SIZES(8, 4 * KIB, MIB), WINDOWS(SPACED)),
 	HOST("fetch-add", FETCH_ADD, tiny, WINDOWS(SPACED)),

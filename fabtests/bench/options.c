@@ -10,9 +10,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* CUDA and MPI take seconds to start when many processes do so at once. */
-#define START_TIMEOUT 30
-
 static const char usage[] =
 	"Prints case,bytes,microseconds for each measurement.\n"
 	"  -p NAME   libfabric provider, or floor: line, ring, cma or copy\n"
@@ -22,7 +19,6 @@ static const char usage[] =
 	"  -n RANKS  more than 2 selects the cases for a crowd\n"
 	"  -c LIST   only these: CASE or CASE:BYTES, with wildcards and commas\n"
 	"  -x LIST   not these\n"
-	"  -a CASE   only the cases after this one\n"
 	"  -s BYTES  no larger messages\n"
 	"  -t MS     time for each measurement (default: 20)\n"
 	"  -T S      give up on a measurement after this long (default: 3)\n"
@@ -81,9 +77,6 @@ static void take(int option)
 	case 'x':
 		options.skipped = optarg;
 		break;
-	case 'a':
-		options.after = optarg;
-		break;
 	case 's':
 		options.max_size = positive(optarg);
 		break;
@@ -122,9 +115,6 @@ static bool listed(const char *list, const char *name, size_t size)
 
 bool options_select(const struct bench_case *spec, size_t size)
 {
-	for (const struct bench_case *later = spec; later->name; later++)
-		if (options.after && !strcmp(later->name, options.after))
-			return false;
 	return spec->crowd == (options.ranks > 2) && size <= options.max_size &&
 	       listed(options.only, spec->name, size) &&
 	       !listed(options.skipped, spec->name, size);
@@ -133,7 +123,7 @@ bool options_select(const struct bench_case *spec, size_t size)
 void options_parse(int argc, char **argv)
 {
 	for (int option;
-	     (option = getopt(argc, argv, "p:gHCn:c:x:a:s:t:T:lV")) != -1;)
+	     (option = getopt(argc, argv, "p:gHCn:c:x:s:t:T:lV")) != -1;)
 		take(option);
 	if (optind != argc || options.ranks < 2)
 		refuse();
@@ -168,4 +158,13 @@ void options_apply(int local_rank)
 	pin(local_rank);
 	if (options.cuda)
 		gpu_start();
+}
+
+void options_apply_launched(void)
+{
+	const char *local_rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
+
+	if (!local_rank)
+		local_rank = getenv("MPI_LOCALRANKID");
+	options_apply(local_rank ? (int)strtol(local_rank, NULL, 10) : 0);
 }

@@ -5,6 +5,9 @@
 
 #include "cases.h"
 
+/* Seconds for starting CUDA or MPI, or filling an arena, in a whole crowd. */
+#define START_TIMEOUT 30
+
 struct options {
 	const char *provider;
 	const struct bench_case *cases;
@@ -13,7 +16,7 @@ struct options {
 	double budget_us;
 	unsigned timeout;
 	size_t max_size;
-	const char *only, *skipped, *after;
+	const char *only, *skipped;
 };
 
 extern struct options options;
@@ -23,5 +26,7 @@ bool options_select(const struct bench_case *spec, size_t size);
 
 /* Pins the process and starts CUDA, which transports look for as they open. */
 void options_apply(int local_rank);
+/* The same, in a process that an MPI launcher started. */
+void options_apply_launched(void);
 
 #endif

@@ -23,6 +23,11 @@ double precise_us(void)
 	return 1e6 * time.tv_sec + 1e-3 * time.tv_nsec;
 }
 
+static size_t spaced(size_t size)
+{
+	return roundup(size, SPACING) + SPACING;
+}
+
 static size_t stride_of(const struct run *run)
 {
 	switch (run->spec->layout) {
@@ -31,7 +36,7 @@ static size_t stride_of(const struct run *run)
 	case LAYOUT_PACKED:
 		return run->size;
 	default:
-		return roundup(run->size, SPACING) + SPACING;
+		return spaced(run->size);
 	}
 }
 
@@ -60,10 +65,11 @@ static size_t lay_out(struct run *run)
 
 	run->piece_count = run->slots;
 	if (layout == LAYOUT_ROTATING) {
-		const size_t steps = ARENA_SIZE / (stride * run->slots);
+		const size_t step = spaced(run->size) * run->slots;
+		const size_t steps = ARENA_SIZE / step;
 
 		run->piece_count *= steps;
-		first = rotated_to / (stride * run->slots) % steps * run->slots;
+		first = rotated_to / step % steps * run->slots;
 	} else if (layout == LAYOUT_SCATTERED) {
 		run->piece_count *= SCATTERED_PIECES / run->slots;
 	}

@@ -1,0 +1,88 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The benchmark over MPI, whose launcher chooses the transport. */
+#include "measure.h"
+#include "options.h"
+#include "patterns.h"
+
+#include <mpi.h>
+
+static MPI_Request requests[NET_DEPTH];
+static int posted, parked;
+
+static int source(int peer)
+{
+	return peer == NET_ANY ? MPI_ANY_SOURCE : peer;
+}
+
+void net_send(int peer, int tag, struct span data)
+{
+	MPI_Isend(data.at, data.size, MPI_BYTE, peer, tag, MPI_COMM_WORLD,
+		  &requests[posted++]);
+}
+
+void net_recv(int peer, int tag, struct span data)
+{
+	MPI_Irecv(data.at, data.size, MPI_BYTE, source(peer), tag,
+		  MPI_COMM_WORLD, &requests[posted++]);
+}
+
+void net_wait(void)
+{
+	/* NOLINTNEXTLINE(*MPI-Checker): it cannot follow a range of requests */
+	MPI_Waitall(posted - parked, requests + parked, MPI_STATUSES_IGNORE);
+	posted = parked;
+}
+
+void net_park(bool park)
+{
+	parked = park ? posted : 0;
+}
+
+void net_send_now(int peer, int tag, struct span data)
+{
+	MPI_Send(data.at, data.size, MPI_BYTE, peer, tag, MPI_COMM_WORLD);
+}
+
+void net_recv_now(int peer, int tag, struct span data)
+{
+	MPI_Recv(data.at, data.size, MPI_BYTE, source(peer), tag,
+		 MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
+void net_allgather(const void *mine, void *all, size_t size)
+{
+	if (size)
+		MPI_Allgather(mine, size, MPI_BYTE, all, size, MPI_BYTE,
+			      MPI_COMM_WORLD);
+	else
+		MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static void alltoall_step(struct run *run)
+{
+	MPI_Alltoall(run_out(run, 0).at, run->size, MPI_BYTE, run_in(run, 0).at,
+		     run->size, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+struct pattern net_prepare(struct run *run)
+{
+	if (run->spec->registered)
+		return (struct pattern){0};
+	if (run->spec->pattern == PATTERN_ALLTOALL)
+		return (struct pattern){.step = alltoall_step,
+					.flow = FLOW_ALL};
+	return common_pattern(run->spec->pattern);
+}
+
+int main(int argc, char **argv)
+{
+	options_parse(argc, argv);
+	options_apply_launched();
+	MPI_Init(NULL, NULL);
+	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+	MPI_Comm_size(MPI_COMM_WORLD, &rank_count);
+	CHECK(rank_count >= 2);
+	options.ranks = rank_count;
+	measure_all();
+	return MPI_Finalize();
+}
