@@ -9,6 +9,10 @@
  */
 #define GROWTH_BUDGET (896U << 10)
 
+/* For a ring that has come round: room to prefetch, and few looks at the tail.
+ */
+#define BUSY_EXTENT (64U << 10)
+
 /* Each piece waits for its own cache misses; smaller ones lose more than they
  * overlap. */
 #define MIN_PIECE (8U << 10)
@@ -227,7 +231,7 @@ void *cudashm_channel_make_room(struct cudashm_channel *channel, size_t size)
 
 	if (!out->control)
 		return NULL;
-	grow(channel, 16 * size);
+	grow(channel, MAX(16 * size, BUSY_EXTENT));
 	if (cudashm_ring_backlog(out) > out->extent / 2)
 		grow(channel, 2 * out->extent);
 	cudashm_ring_make_room(out, size);

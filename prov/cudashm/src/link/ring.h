@@ -21,6 +21,7 @@
 #define CUDASHM_RING_WRAP UINT32_MAX
 
 /* In a run of small frames, each side fetches lines this far ahead. */
+#define CUDASHM_RING_SMALL_SPAN (4 * CUDASHM_LINE)
 #define CUDASHM_RING_WRITE_AHEAD (16 * CUDASHM_LINE)
 #define CUDASHM_RING_READ_AHEAD (4 * CUDASHM_LINE)
 
@@ -97,8 +98,9 @@ CUDASHM_HOT void cudashm_prefetch_to_write(const char *line)
 CUDASHM_HOT void cudashm_ring_prepare(const struct cudashm_ring_writer *ring,
 				      uint32_t span)
 {
-	const uint32_t first = span > CUDASHM_LINE ? CUDASHM_LINE :
-						     CUDASHM_RING_WRITE_AHEAD;
+	const uint32_t first = span > CUDASHM_RING_SMALL_SPAN ?
+				       CUDASHM_LINE :
+				       CUDASHM_RING_WRITE_AHEAD;
 	const uint32_t end =
 		MIN(ring->limit,
 		    ring->head + first + MIN(span, ring->most_to_prepare));

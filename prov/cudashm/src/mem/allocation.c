@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Tells host from device memory. Device memory is looked up at every use: that
- * takes 0.1 us, and a descriptor may have outlived its allocation.
+ * Tells host from device memory. Device memory is looked up at every use: its
+ * buffer ID takes 0.05 us, and a descriptor may have outlived its allocation.
  */
 #include "mem/allocation.h"
 
@@ -154,71 +154,107 @@ int cudashm_gpu_register(struct cudashm_registration *registration,
 	return error;
 }
 
-static uint64_t export_of(struct cudashm_engine *engine,
-			  const struct cudashm_allocation *allocation)
+static int learn(struct cudashm_gpus *gpus, uint64_t address,
+		 struct cudashm_known *known)
 {
-	__auto_type known = &engine->known_exports[allocation->buffer_id %
-						   CUDASHM_KNOWN_EXPORTS];
+	struct cudashm_allocation found;
+	struct cudashm_engine *engine = NULL;
+	int error = 0;
 
-	if (known->buffer_id != allocation->buffer_id ||
-	    known->base != allocation->base) {
-		known->buffer_id = allocation->buffer_id;
-		known->base = allocation->base;
-		known->export_id = cudashm_export(allocation, &engine->context);
-	}
-	return known->export_id;
+	cudashm_allocation_inspect(&found, address);
+	if (found.memory != CUDASHM_MEMORY_HOST)
+		error = cudashm_engine_find(gpus, &found, &engine);
+	if (error)
+		return error;
+	*known = (struct cudashm_known){
+		.buffer_id = found.buffer_id,
+		.base = found.base,
+		.size = found.size,
+		.export_id = engine ? cudashm_export(&found, &engine->context) :
+				      0,
+		.engine = engine,
+		.memory = found.memory,
+		.ordered = found.ordered,
+		.is_chunk = found.memory == CUDASHM_MEMORY_DEVICE &&
+			    is_vmm(&found),
+		.outlives_context = engine && !found.context,
+	};
+	return 0;
 }
 
-/* Exports each chunk under the span, or else leaves the span unexported. */
-static int export_span(struct cudashm_engine *engine, struct cudashm_span *span,
-		       struct cudashm_allocation chunk)
+static int look_up(struct cudashm_gpus *gpus, uint64_t address,
+		   struct cudashm_known *found)
 {
-	uint64_t last = span->export_id = export_of(engine, &chunk);
-	const int ordinal = chunk.ordinal;
+	const unsigned long long buffer_id = cudashm_allocation_id(address);
+	struct cudashm_known *known =
+		&gpus->known[buffer_id % CUDASHM_KNOWN_COUNT];
+	int error = 0;
 
-	while (!holds(&chunk, span->address, span->length)) {
-		uint64_t next;
+	if (!buffer_id) {
+		*found = (struct cudashm_known){.memory = CUDASHM_MEMORY_HOST};
+		return 0;
+	}
+	if (known->buffer_id != buffer_id ||
+	    address - known->base >= known->size ||
+	    (known->outlives_context &&
+	     !cudashm_context_is_alive(&known->engine->context)))
+		error = learn(gpus, address, known);
+	*found = *known;
+	return error;
+}
 
-		if (cudashm_allocation_inspect(&chunk,
-					       chunk.base + chunk.size) ||
-		    !is_vmm(&chunk))
+static bool reaches_end(const struct cudashm_known *known,
+			const struct cudashm_span *span)
+{
+	return span->length <= known->base + known->size - span->address;
+}
+
+/* Chains the exports of the further chunks, or else leaves the span unexported.
+ */
+static int follow_chunks(struct cudashm_gpus *gpus, struct cudashm_span *span,
+			 struct cudashm_known chunk)
+{
+	while (!reaches_end(&chunk, span)) {
+		const struct cudashm_known last = chunk;
+		const int error = look_up(gpus, last.base + last.size, &chunk);
+
+		if (error)
+			return error;
+		if (!last.is_chunk || !chunk.is_chunk)
 			return refuse_overrun(span->address, span->length);
-		next = last && chunk.ordinal == ordinal ?
-			       export_of(engine, &chunk) :
-			       0;
-		if (next)
-			cudashm_export_chain(last, next);
+		if (span->export_id && chunk.export_id &&
+		    chunk.engine == last.engine)
+			cudashm_export_chain(last.export_id, chunk.export_id);
 		else
 			span->export_id = 0;
-		last = next;
 	}
 	return 0;
 }
 
 static int classify_span(struct cudashm_gpus *gpus, struct cudashm_span *span,
-			 struct cudashm_allocation *found,
-			 struct cudashm_engine **engine)
+			 struct cudashm_known *found)
 {
-	int error = inspect_range(found, span->address, span->length);
+	const int error = look_up(gpus, span->address, found);
 
-	*engine = NULL;
-	if (error || found->memory == CUDASHM_MEMORY_HOST)
+	span->export_id = found->export_id;
+	if (error || found->memory == CUDASHM_MEMORY_HOST ||
+	    reaches_end(found, span))
 		return error;
-	error = cudashm_engine_find(gpus, found, engine);
-	if (error || found->memory == CUDASHM_MEMORY_PINNED)
-		return error;
-	return export_span(*engine, span, *found);
+	if (found->memory == CUDASHM_MEMORY_DEVICE)
+		return follow_chunks(gpus, span, *found);
+	*found = (struct cudashm_known){.memory = CUDASHM_MEMORY_HOST};
+	return 0;
 }
 
 int cudashm_gpus_classify(struct cudashm_gpus *gpus,
 			  struct cudashm_buffer *buffer)
 {
-	struct cudashm_engine *engine;
-	struct cudashm_allocation found;
+	struct cudashm_known found;
 
 	for (size_t i = 0; i < buffer->count; i++) {
-		const int error = classify_span(gpus, &buffer->spans[i], &found,
-						&engine);
+		const int error = classify_span(gpus, &buffer->spans[i],
+						&found);
+		struct cudashm_engine *engine = found.engine;
 		const enum cudashm_memory memory = found.memory;
 
 		if (error)

@@ -61,8 +61,6 @@ enum {
 	CUDASHM_STAGE_POOLS
 };
 
-#define CUDASHM_KNOWN_EXPORTS 64
-
 struct cudashm_engine {
 	struct dlist_entry entry;
 	struct cudashm_gpus *gpus;
@@ -102,12 +100,6 @@ struct cudashm_engine {
 
 	struct ofi_bufpool *import_holds;
 	struct cudashm_hold *newest_hold;
-	/* Spares most operations the process-wide table and its lock. */
-	struct {
-		unsigned long long buffer_id;
-		CUdeviceptr base;
-		uint64_t export_id;
-	} known_exports[CUDASHM_KNOWN_EXPORTS];
 
 	/* The relay area, and a bit for each of its units that is in use. */
 	struct cudashm_span relay;

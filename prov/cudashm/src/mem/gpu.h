@@ -51,6 +51,23 @@ CUDASHM_HOT bool cudashm_is_host_pointer(const void *address,
 	       !cudashm_gpu_is_device_pointer(address);
 }
 
+/* An allocation, or one chunk of VMM memory, that an endpoint has met before.
+ */
+struct cudashm_known {
+	unsigned long long buffer_id;
+	uint64_t base;
+	size_t size;
+	uint64_t export_id;
+	struct cudashm_engine *engine;
+	uint8_t memory;
+	bool ordered;
+	bool is_chunk;
+	/* Whether it survives a reset, which its engine does not. */
+	bool outlives_context;
+};
+
+#define CUDASHM_KNOWN_COUNT 256
+
 /* One endpoint's engines: one for each CUDA context whose memory it has seen.
  */
 struct cudashm_gpus {
@@ -58,6 +75,8 @@ struct cudashm_gpus {
 	/* Waits that have not finished. */
 	size_t waiting;
 	struct fi_cudashm_stats *stats;
+	/* By buffer ID. Spares most operations a full query and a lock. */
+	struct cudashm_known known[CUDASHM_KNOWN_COUNT];
 };
 
 struct cudashm_gpu_wait {

@@ -6,7 +6,7 @@
 #include "proto/claim.h"
 
 /* Each call costs a microsecond or two, but a last long chunk idles a core. */
-#define MIN_CHUNK (16U << 10)
+#define MIN_CHUNK (8U << 10)
 #define MAX_CHUNK (512U << 10)
 
 void cudashm_direct_refused(struct cudashm_op *op, uint8_t refused, int error)

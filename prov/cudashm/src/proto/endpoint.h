@@ -45,7 +45,6 @@ struct cudashm_ep {
 	struct dlist_entry copying;
 	/* Operations, by deadline. */
 	struct dlist_entry timers[CUDASHM_TIMERS];
-	struct cudashm_gpus gpus;
 	/* Bytes on their way from stages into device buffers. */
 	size_t staged_in;
 
@@ -71,6 +70,7 @@ struct cudashm_ep {
 
 	struct fi_cudashm_stats stats;
 	struct cudashm_link link;
+	struct cudashm_gpus gpus;
 	struct dlist_entry peers;
 	struct ofi_rbmap peers_by_address;
 	struct cudashm_tuner transfer_tuner;

@@ -160,6 +160,8 @@ int cudashm_op_write_fin(struct cudashm_op *op)
 
 int cudashm_op_conclude(struct cudashm_op *op, int status)
 {
+	if (op->request.flags & CUDASHM_FLAG_IMPATIENT && !op->unasked)
+		op->peer->receives_late = false;
 	cudashm_op_fail(op, status);
 	cudashm_op_forgive(op, op->owed);
 	dlist_remove_init(&op->work);
@@ -176,9 +178,5 @@ int cudashm_op_on_fin(struct cudashm_peer *peer, struct cudashm_frame frame,
 
 	if (!cudashm_take_status(cursor, &fin))
 		return -FI_EIO;
-	if (!op)
-		return 0;
-	if (op->request.flags & CUDASHM_FLAG_IMPATIENT && !op->unasked)
-		peer->receives_late = false;
-	return cudashm_op_conclude(op, fin.status);
+	return op ? cudashm_op_conclude(op, fin.status) : 0;
 }

@@ -5,7 +5,8 @@
  *
  * The target keeps the account. When every byte is settled, whoever moved it,
  * and its own GPU copies have ended, the target's protocol takes over again and
- * sends the FIN that ends the initiator's operation.
+ * sends the FIN that ends the initiator's operation. An initiator that has
+ * copied everything itself does without.
  *
  * Frames are never written where the need for them arises. The operation is
  * queued as owing them, so a full ring is no special case.
@@ -62,6 +63,9 @@ struct cudashm_op {
 	/* Initiator: whether it has FI_FENCE, and whether a frame has gone. */
 	bool fenced;
 	bool started;
+	/* Initiator: whether the ANSWER was for a window of a relayed transfer.
+	 */
+	bool windowed;
 	/* Initiator: whether the user has been told. */
 	bool reported;
 	/* Whether it is to be freed once it owes nothing. */

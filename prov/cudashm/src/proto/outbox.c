@@ -40,8 +40,7 @@ static int write_reply(struct cudashm_op *op)
 		error = cudashm_transfer_write_answer(op);
 		break;
 	case CUDASHM_OWES_DONE:
-		error = cudashm_transfer_write_done(op);
-		break;
+		return cudashm_transfer_write_done(op);
 	default:
 		error = cudashm_op_write_fin(op);
 	}

@@ -9,7 +9,7 @@
 #include "proto/stream.h"
 
 /* Up to this size, asking for help takes longer than copying alone. */
-#define SOLO_CMA_LIMIT (32U << 10)
+#define SOLO_CMA_LIMIT (16U << 10)
 
 static const uint64_t delays[CUDASHM_TIMERS] = {
 	/* A few pieces' time: the sender has plainly stopped polling. */
@@ -206,6 +206,14 @@ void cudashm_transfer_abort(struct cudashm_op *op, int error)
 	cudashm_op_advance(op);
 }
 
+static uint8_t answer_flags(const struct cudashm_op *op)
+{
+	if (!op->relay.length)
+		return 0;
+	return CUDASHM_FLAG_WINDOW |
+	       (op->relay_start ? CUDASHM_FLAG_FURTHER : 0);
+}
+
 int cudashm_transfer_write_answer(struct cudashm_op *op)
 {
 	struct cudashm_buffer window;
@@ -221,9 +229,9 @@ int cudashm_transfer_write_answer(struct cudashm_op *op)
 	if (!answer)
 		return -FI_EAGAIN;
 	*answer = (struct cudashm_answer_frame){
-		.frame = cudashm_frame_for(
-			&op->remote_name, CUDASHM_FRAME_ANSWER,
-			op->relay_start ? CUDASHM_FLAG_FURTHER : 0),
+		.frame = cudashm_frame_for(&op->remote_name,
+					   CUDASHM_FRAME_ANSWER,
+					   answer_flags(op)),
 		.target_index = op->name.index,
 		.target_generation = op->name.generation,
 		.way = op->way,
@@ -281,6 +289,7 @@ int cudashm_transfer_on_answer(struct cudashm_peer *peer,
 					    MIN(op->claimed, op->length) :
 					    0;
 	op->refusal = 0;
+	op->windowed = frame.flags & CUDASHM_FLAG_WINDOW;
 
 	if (answer.way == CUDASHM_WAY_STREAM)
 		cudashm_op_owe(op, CUDASHM_OWES_DATA);
@@ -293,14 +302,22 @@ int cudashm_transfer_on_answer(struct cudashm_peer *peer,
 
 int cudashm_transfer_write_done(struct cudashm_op *op)
 {
+	/* What went through the ring has accounted for itself. */
+	const size_t bytes = op->claimed - op->settled;
+	/* Having copied everything, we know all that a FIN could tell us. */
+	const bool last = bytes == op->length && !op->refusal && !op->status &&
+			  !op->windowed;
 	const struct cudashm_frame frame = cudashm_frame_for(
 		op->unasked ? &op->name : &op->remote_name, CUDASHM_FRAME_DONE,
 		(op->unasked ? CUDASHM_FLAG_UNASKED : 0) |
-			(op->refusal ? CUDASHM_FLAG_REFUSED : 0));
+			(op->refusal ? CUDASHM_FLAG_REFUSED : 0) |
+			(last ? CUDASHM_FLAG_LAST : 0));
 
-	/* What went through the ring has accounted for itself. */
-	return cudashm_op_write_status(op, frame, op->claimed - op->settled,
-				       op->refusal ? op->refusal : op->status);
+	if (cudashm_op_write_status(op, frame, bytes,
+				    op->refusal ?: op->status))
+		return -FI_EAGAIN;
+	cudashm_op_forgive(op, CUDASHM_OWES_DONE);
+	return last ? cudashm_op_conclude(op, 0) : 0;
 }
 
 int cudashm_transfer_on_done(struct cudashm_peer *peer,
@@ -329,6 +346,7 @@ int cudashm_transfer_on_done(struct cudashm_peer *peer,
 	else
 		cudashm_op_fail(op, done.status);
 	op->settled += done.bytes;
+	op->wants_fin &= !(frame.flags & CUDASHM_FLAG_LAST);
 	if (op->relay.length && !op->gpu_pending)
 		cudashm_relay_on_done(op);
 	else

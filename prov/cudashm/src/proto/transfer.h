@@ -40,6 +40,7 @@ int cudashm_transfer_write_answer(struct cudashm_op *op);
 int cudashm_transfer_on_answer(struct cudashm_peer *peer,
 			       struct cudashm_frame frame,
 			       struct cudashm_cursor *cursor);
+/* Pays CUDASHM_OWES_DONE, or returns -FI_EAGAIN. May free the operation. */
 int cudashm_transfer_write_done(struct cudashm_op *op);
 int cudashm_transfer_on_done(struct cudashm_peer *peer,
 			     struct cudashm_frame frame,

@@ -34,8 +34,10 @@ enum {
 	CUDASHM_FLAG_UNASKED = 1 << 5,
 	/* DONE: the way was refused; another may work. */
 	CUDASHM_FLAG_REFUSED = 1 << 6,
-	/* RETURN: stands for a FIN without error too. */
+	/* RETURN and DONE: all went well, and no FIN follows. */
 	CUDASHM_FLAG_LAST = 1 << 7,
+	/* ANSWER: concerns one window of a relayed transfer. */
+	CUDASHM_FLAG_WINDOW = 1 << 6,
 	/* ANSWER: lengthens the last one, whose bytes are done. */
 	CUDASHM_FLAG_FURTHER = 1 << 7,
 };
