@@ -20,7 +20,7 @@ static uint64_t hash(const void *bytes, size_t size, uint64_t seed)
 }
 
 /* Abstract sockets belong to one network namespace of one running kernel. */
-static uint64_t this_node(void)
+static int find_this_node(uint64_t *node)
 {
 	FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
 	struct stat namespace = {0};
@@ -30,14 +30,21 @@ static uint64_t this_node(void)
 	if (file) {
 		size = fread(boot, 1, sizeof(boot), file);
 		fclose(file);
+	} else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) {
+		/* Peers could read it, and would take us for another node. */
+		return -errno;
 	}
 	stat("/proc/self/ns/net", &namespace);
-	return hash(boot, size, namespace.st_ino);
+	*node = hash(boot, size, namespace.st_ino);
+	return 0;
 }
 
 int cudashm_address_generate(struct cudashm_address *address)
 {
-	cudashm_address_resolve(address, NULL, NULL, false);
+	const int error = cudashm_address_resolve(address, NULL, NULL, false);
+
+	if (error)
+		return error;
 	return getentropy(address->id, sizeof(address->id)) ? -errno : 0;
 }
 
@@ -91,10 +98,12 @@ static int parse(struct cudashm_address *address, const char *text)
 int cudashm_address_resolve(struct cudashm_address *address, const char *node,
 			    const char *service, bool numeric)
 {
-	*address = (struct cudashm_address){
-		.version = CUDASHM_WIRE_VERSION,
-		.node = this_node(),
-	};
+	int error;
+
+	*address = (struct cudashm_address){.version = CUDASHM_WIRE_VERSION};
+	error = find_this_node(&address->node);
+	if (error)
+		return error;
 	if (node && !strncmp(node, SCHEME, strlen(SCHEME)))
 		return parse(address, node + strlen(SCHEME));
 	/* As for a port, "0" asks for any. */
@@ -120,7 +129,9 @@ bool cudashm_address_is_valid(const struct cudashm_address *address)
 
 bool cudashm_address_is_local(const struct cudashm_address *address)
 {
-	return address->node == this_node();
+	uint64_t node = 0;
+
+	return !find_this_node(&node) && address->node == node;
 }
 
 const char *cudashm_address_format(const struct cudashm_address *address,
