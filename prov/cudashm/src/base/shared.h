@@ -28,6 +28,9 @@ struct cudashm_ring_control {
 	_Atomic uint32_t to_reader;
 	/* Reader: which of its bells stands for this ring. */
 	_Atomic uint32_t bell;
+	/* Writer: whether the reader is to make the pair's copies on their GPU.
+	 */
+	_Atomic uint32_t reader_copies;
 };
 
 enum {

@@ -43,6 +43,8 @@ struct cudashm_channel {
 	bool growing;
 	/* in.sequence when we last looked for idle channels. */
 	uint32_t sequence_seen;
+	/* in.sequence when we last wrote. */
+	uint32_t heard_at_last_frame;
 
 	/* Our direct copies in the peer's buffers that are under way. */
 	size_t visits;
@@ -128,10 +130,33 @@ CUDASHM_HOT void *cudashm_channel_reserve(struct cudashm_channel *channel,
 	return frame ? frame : cudashm_channel_make_room(channel, size);
 }
 
+/*
+ * On a Xeon, preparing the next frame takes a quarter off a round trip,
+ * whatever its size. On an EPYC it adds as much, and pays only in a run of
+ * small frames.
+ */
+CUDASHM_HOT void cudashm_channel_prepare(struct cudashm_channel *channel,
+					 size_t size)
+{
+	const bool in_a_run = channel->heard_at_last_frame ==
+			      channel->in.sequence;
+
+	channel->heard_at_last_frame = channel->in.sequence;
+#ifdef __x86_64__
+	if (__builtin_cpu_is("intel")) {
+		cudashm_ring_prepare(&channel->out, MIN(size, 8U << 10));
+		return;
+	}
+#endif
+	if (in_a_run && size <= CUDASHM_LINK_SMALL_FRAME)
+		cudashm_ring_prepare(&channel->out, size);
+}
+
 CUDASHM_HOT void cudashm_channel_commit(struct cudashm_channel *channel,
 					size_t size)
 {
 	cudashm_ring_commit(&channel->out, size);
+	cudashm_channel_prepare(channel, size);
 	atomic_signal_fence(memory_order_seq_cst);
 	if (OFI_UNLIKELY(cudashm_load(&channel->out.control->to_writer)))
 		cudashm_channel_notify_reader(channel);

@@ -4,17 +4,6 @@
 
 #include <sys/mman.h>
 
-/* At 4 KiB, preparing takes 30% off a Xeon's latency and adds 40% to an EPYC's.
- */
-static uint32_t most_to_prepare(void)
-{
-#ifdef __x86_64__
-	if (__builtin_cpu_is("intel"))
-		return 8 << 10;
-#endif
-	return 1 << 10;
-}
-
 void cudashm_ring_writer_init(struct cudashm_ring_writer *ring,
 			      struct cudashm_ring_control *control)
 {
@@ -25,7 +14,6 @@ void cudashm_ring_writer_init(struct cudashm_ring_writer *ring,
 		.sequence = 1,
 		.extent = CUDASHM_RING_MIN,
 		.resident = CUDASHM_RING_MIN,
-		.most_to_prepare = most_to_prepare(),
 	};
 	cudashm_store(&control->tail, CUDASHM_RING_START);
 }

@@ -20,10 +20,8 @@
 #define CUDASHM_RING_HEADER 8
 #define CUDASHM_RING_WRAP UINT32_MAX
 
-/* In a run of small frames, each side fetches lines this far ahead. */
-#define CUDASHM_RING_SMALL_SPAN (4 * CUDASHM_LINE)
-#define CUDASHM_RING_WRITE_AHEAD (16 * CUDASHM_LINE)
-#define CUDASHM_RING_READ_AHEAD (4 * CUDASHM_LINE)
+/* In a run of small frames, the writer fetches this far ahead. */
+#define CUDASHM_RING_WRITE_AHEAD (6 * CUDASHM_LINE)
 
 struct cudashm_ring_writer {
 	struct cudashm_ring_control *control;
@@ -35,7 +33,6 @@ struct cudashm_ring_writer {
 	uint32_t extent;
 	/* The largest extent whose pages may still be resident. */
 	uint32_t resident;
-	uint32_t most_to_prepare;
 };
 
 struct cudashm_ring_reader {
@@ -91,21 +88,19 @@ CUDASHM_HOT void cudashm_prefetch_to_write(const char *line)
 }
 
 /*
- * Takes the next frames' lines from the reader's cache before they are needed,
- * guessing that they will be like the last. The first is left: it is being
- * polled.
+ * Takes the next frames' lines back from the reader's cache, guessing that they
+ * will be like the last, so that our misses overlap. It is done anew after each
+ * frame, because the reader's prefetcher runs ahead too. The first line is
+ * being polled.
  */
 CUDASHM_HOT void cudashm_ring_prepare(const struct cudashm_ring_writer *ring,
-				      uint32_t span)
+				      uint32_t size)
 {
-	const uint32_t first = span > CUDASHM_RING_SMALL_SPAN ?
-				       CUDASHM_LINE :
-				       CUDASHM_RING_WRITE_AHEAD;
-	const uint32_t end =
-		MIN(ring->limit,
-		    ring->head + first + MIN(span, ring->most_to_prepare));
+	const uint32_t end = MIN(ring->limit,
+				 ring->head + size + CUDASHM_RING_WRITE_AHEAD);
 
-	for (uint32_t at = ring->head + first; at < end; at += CUDASHM_LINE)
+	for (uint32_t at = ring->head + CUDASHM_LINE; at < end;
+	     at += CUDASHM_LINE)
 		cudashm_prefetch_to_write((char *)ring->control + at);
 }
 
@@ -114,7 +109,6 @@ CUDASHM_HOT void cudashm_ring_commit(struct cudashm_ring_writer *ring,
 				     size_t size)
 {
 	cudashm_ring_publish(ring, size, ring->head + cudashm_ring_span(size));
-	cudashm_ring_prepare(ring, cudashm_ring_span(size));
 }
 
 CUDASHM_HOT bool cudashm_ring_readable(const struct cudashm_ring_reader *ring)
@@ -154,16 +148,6 @@ CUDASHM_HOT ssize_t cudashm_ring_peek(struct cudashm_ring_reader *ring,
 			return -FI_EIO;
 		cudashm_ring_advance(ring, CUDASHM_RING_START);
 	}
-}
-
-/* For a reader that has fallen behind, so that its misses overlap. */
-CUDASHM_HOT void cudashm_ring_read_ahead(const struct cudashm_ring_reader *ring)
-{
-	const char *ahead = (char *)ring->control + ring->tail +
-			    CUDASHM_RING_READ_AHEAD;
-
-	__builtin_prefetch(ahead);
-	__builtin_prefetch(ahead + CUDASHM_LINE);
 }
 
 CUDASHM_HOT void cudashm_ring_consume(struct cudashm_ring_reader *ring,

@@ -97,6 +97,9 @@ struct cudashm_peer {
 	/* Why the peer must be dropped at the next chance, or 0. */
 	int error;
 	bool cma_refused;
+	/* GPU transfers that we initiated, less the peer's; see proto/copier.h.
+	 */
+	int offer_balance;
 	/* Whether our last small GPU send waited in vain for its receive. */
 	bool receives_late;
 

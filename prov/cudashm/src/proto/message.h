@@ -52,7 +52,11 @@ CUDASHM_HOT bool cudashm_message_send_short(struct cudashm_ep *ep,
 	    post->flags &
 		    (FI_FENCE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) ||
 	    cudashm_channel_objections(&peer->channel) ||
-	    !cudashm_iov_is_simple(&post->local, CUDASHM_INJECT_SIZE))
+	    !cudashm_iov_is_simple(&post->local,
+				   post->flags & FI_INJECT ?
+					   CUDASHM_INJECT_SIZE :
+					   MIN(CUDASHM_MIN_TUNED_SEND - 1,
+					       cudashm_params.eager_limit)))
 		return false;
 	length = post->local.iov->iov_len;
 	frame = cudashm_channel_reserve(&peer->channel,

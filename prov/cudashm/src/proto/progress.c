@@ -6,8 +6,9 @@
 
 #include <sched.h>
 
-/* Keeps one busy peer from starving the rest. */
-#define FRAMES_PER_TURN 64
+/* Keeps one busy peer from starving the rest, and our replies and copies
+ * flowing. */
+#define FRAMES_PER_TURN 16
 
 #define POLLS_PER_PARKING 1024
 
@@ -63,8 +64,6 @@ int cudashm_progress_peer(struct cudashm_peer *peer, size_t budget)
 
 		if (size == -FI_EAGAIN)
 			break;
-		if (count)
-			cudashm_ring_read_ahead(&channel->in);
 		error = size < 0 ? -FI_EIO :
 				   handle(peer, &(struct cudashm_cursor){frame,
 									 size});

@@ -8,9 +8,6 @@
 #include "proto/stream.h"
 #include "proto/transfer.h"
 
-/* Below this, a system call alone takes longer than the ring. */
-#define MIN_TUNED_SEND (6U << 10)
-
 #define LONGEST_HEADER                                                 \
 	(sizeof(struct cudashm_request_frame) + 2 * sizeof(uint64_t) + \
 	 CUDASHM_IOV_LIMIT * sizeof(struct fi_rma_iov))
@@ -193,7 +190,7 @@ static int keep_copy(struct cudashm_op *op)
 
 static bool is_quicker_by_cma(struct cudashm_op *op)
 {
-	return op->own.length >= MIN_TUNED_SEND &&
+	return op->own.length >= CUDASHM_MIN_TUNED_SEND &&
 	       op->request.kind == CUDASHM_KIND_MESSAGE &&
 	       cudashm_params.host_copy == CUDASHM_HOST_COPY_AUTO &&
 	       !op->peer->cma_refused &&

@@ -5,6 +5,9 @@
 
 #include "proto/op.h"
 
+/* Below this, a system call alone takes longer than the ring. */
+#define CUDASHM_MIN_TUNED_SEND (6U << 10)
+
 /* A user's buffer. `descriptors`, or any of them, may be NULL. */
 struct cudashm_iov {
 	const struct iovec *iov;

@@ -3,6 +3,7 @@
 #include "proto/transfer.h"
 
 #include "proto/claim.h"
+#include "proto/copier.h"
 #include "proto/direct.h"
 #include "proto/message.h"
 #include "proto/relay.h"
@@ -34,6 +35,8 @@ static void set_timer(struct cudashm_op *op, enum cudashm_timer timer)
 void cudashm_transfer_offer(struct cudashm_op *op)
 {
 	cudashm_claim_open(op);
+	if (cudashm_buffer_on_device(op->buffer))
+		cudashm_copier_note_offer(op->peer);
 	if (op->request.flags & CUDASHM_FLAG_IMPATIENT)
 		set_timer(op, cudashm_buffer_on_device(op->buffer) &&
 					      !op->peer->receives_late ?
@@ -48,18 +51,6 @@ void cudashm_transfer_ask(struct cudashm_op *op, enum cudashm_way way)
 	cudashm_op_owe(op, CUDASHM_OWES_ANSWER);
 }
 
-/*
- * Processes that share a GPU take turns on it, and a turn costs 145 us. So one
- * of each pair, the same every time, makes the copies in both directions.
- */
-static bool peer_is_copier(struct cudashm_op *op)
-{
-	struct cudashm_owner *owner = op->peer->channel.visitor.owner;
-
-	return owner->process < cudashm_owner_own_directory()->process &&
-	       cudashm_gpu_is_shared(op->buffer, owner, &op->remote);
-}
-
 static bool plan_gpu_copy(struct cudashm_op *op)
 {
 	const bool we_can = op->buffer->engine &&
@@ -69,7 +60,7 @@ static bool plan_gpu_copy(struct cudashm_op *op)
 			      cudashm_buffer_is_exported(op->buffer) &&
 			      !(op->refused & CUDASHM_REFUSED_INITIATOR_GPU);
 
-	if (peer_can && (!we_can || peer_is_copier(op))) {
+	if (peer_can && (!we_can || cudashm_copier_is_peer(op))) {
 		cudashm_transfer_ask(op, CUDASHM_WAY_GPU);
 		if (we_can)
 			set_timer(op, CUDASHM_TIMER_TAKE_BY_GPU);
