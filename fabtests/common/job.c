@@ -159,17 +159,53 @@ static void close_sockets_except(int owner)
 			close_socket(i, j);
 }
 
+pid_t job_pid_of(int owner)
+{
+	pid_t mine = getpid(), all[MAX_RANKS];
+
+	job_allgather(&mine, all, sizeof(mine), NULL);
+	return all[owner];
+}
+
+pid_t job_fork(void)
+{
+	pid_t pid;
+
+	fflush(NULL);
+	pid = fork();
+	CHECK(pid >= 0);
+	if (!pid) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		job_still_alive();
+	}
+	return pid;
+}
+
+void job_reap(pid_t child)
+{
+	int status;
+
+	CHECK_EQ(waitpid(child, &status, 0), child);
+	if (WIFSIGNALED(status))
+		FAIL("a child ended: %s", strsignal(WTERMSIG(status)));
+	if (status)
+		_exit(WEXITSTATUS(status));
+}
+
+void job_leave(void)
+{
+	prctl(PR_SET_PDEATHSIG, 0);
+	close_sockets_except(-1);
+}
+
 static pid_t start_rank(int index, void (*body)(const void *), const void *arg)
 {
-	pid_t pid = fork();
+	pid_t pid = job_fork();
 
-	CHECK(pid >= 0);
 	if (pid)
 		return pid;
 	rank = index;
 	close_sockets_except(rank);
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	job_still_alive();
 	body(arg);
 	exit(OUTCOME_PASSED);
 }
@@ -222,7 +258,6 @@ enum outcome job_run(int ranks, void (*body)(const void *), const void *arg)
 		       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	CHECK(records != MAP_FAILED);
 	open_sockets();
-	fflush(NULL);
 	for (int i = 0; i < ranks; i++)
 		pids[i] = start_rank(i, body, arg);
 	close_sockets_except(-1);

@@ -6,8 +6,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
-#define MAX_RANKS 4
+#define MAX_RANKS 16
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -64,5 +65,15 @@ void job_barrier(void (*poll_hook)(void));
 
 /* All ranks call it; the victim dies of SIGKILL and the others see it gone. */
 void job_kill(int victim);
+
+/* Collective: the process ID of the given rank. */
+pid_t job_pid_of(int owner);
+
+/* As fork(). The child can act as this rank, and dies with it. */
+pid_t job_fork(void);
+/* Waits for such a child. Unless it passed, this rank ends as it did. */
+void job_reap(pid_t child);
+/* In a child: lets the other ranks see its parent die, and outlives it. */
+void job_leave(void);
 
 #endif

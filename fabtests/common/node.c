@@ -6,6 +6,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define SET_UP(call)                                                      \
+	do {                                                              \
+		int result;                                               \
+		while ((result = (call)) && node_excuse && node_excuse()) \
+			;                                                 \
+		check_equal(__FILE__, __LINE__, #call, result, 0);        \
+	} while (0)
+
+bool (*node_excuse)(void);
+
 static struct node *open_nodes;
 
 struct fi_info *hints_new(const struct node_options *options)
@@ -54,7 +64,7 @@ struct fid_cntr *node_open_counter(struct node *node)
 	struct fi_cntr_attr attr = {.wait_obj = FI_WAIT_UNSPEC};
 	struct fid_cntr *counter;
 
-	CHECK_OK(fi_cntr_open(node->domain, &attr, &counter, NULL));
+	SET_UP(fi_cntr_open(node->domain, &attr, &counter, NULL));
 	return counter;
 }
 
@@ -62,20 +72,20 @@ static void open_endpoint(struct node *node)
 {
 	const struct node_options *options = &node->options;
 
-	CHECK_OK(fi_endpoint(node->domain, node->info, &node->ep, NULL));
-	CHECK_OK(fi_ep_bind(node->ep, &node->av->fid, 0));
-	CHECK_OK(fi_ep_bind(node->ep, &node->cq->fid,
-			    FI_TRANSMIT | FI_RECV | options->cq_bind_flags));
+	SET_UP(fi_endpoint(node->domain, node->info, &node->ep, NULL));
+	SET_UP(fi_ep_bind(node->ep, &node->av->fid, 0));
+	SET_UP(fi_ep_bind(node->ep, &node->cq->fid,
+			  FI_TRANSMIT | FI_RECV | options->cq_bind_flags));
 	for (size_t i = 0; i < COUNT_OF(node->counters); i++) {
 		if (!options->counted[i])
 			continue;
 		node->counters[i] = node_open_counter(node);
-		CHECK_OK(fi_ep_bind(node->ep, &node->counters[i]->fid,
-				    options->counted[i]));
+		SET_UP(fi_ep_bind(node->ep, &node->counters[i]->fid,
+				  options->counted[i]));
 	}
 	if (options->before_enable)
 		options->before_enable(node->ep);
-	CHECK_OK(fi_enable(node->ep));
+	SET_UP(fi_enable(node->ep));
 }
 
 struct node *node_open(const struct node_options *options)
@@ -95,14 +105,21 @@ struct node *node_open(const struct node_options *options)
 	cq_attr.wait_obj = options->wait_obj;
 	cq_attr.size = options->cq_size;
 
-	CHECK_OK(fi_fabric(node->info->fabric_attr, &node->fabric, NULL));
-	CHECK_OK(fi_domain(node->fabric, node->info, &node->domain, NULL));
-	CHECK_OK(fi_av_open(node->domain, &av_attr, &node->av, NULL));
-	CHECK_OK(fi_cq_open(node->domain, &cq_attr, &node->cq, NULL));
+	SET_UP(fi_fabric(node->info->fabric_attr, &node->fabric, NULL));
+	SET_UP(fi_domain(node->fabric, node->info, &node->domain, NULL));
+	SET_UP(fi_av_open(node->domain, &av_attr, &node->av, NULL));
+	SET_UP(fi_cq_open(node->domain, &cq_attr, &node->cq, NULL));
 	open_endpoint(node);
 	node->next = open_nodes;
 	open_nodes = node;
 	return node;
+}
+
+void node_close_endpoint(struct node *node)
+{
+	if (node->ep)
+		CHECK_OK(fi_close(&node->ep->fid));
+	node->ep = NULL;
 }
 
 void node_close(struct node *node)
@@ -113,7 +130,7 @@ void node_close(struct node *node)
 		link = &(*link)->next;
 	*link = node->next;
 
-	CHECK_OK(fi_close(&node->ep->fid));
+	node_close_endpoint(node);
 	for (size_t i = 0; i < COUNT_OF(node->counters); i++)
 		if (node->counters[i])
 			CHECK_OK(fi_close(&node->counters[i]->fid));
@@ -144,7 +161,7 @@ fi_addr_t node_insert(struct node *node, const struct address *address)
 {
 	fi_addr_t addr;
 
-	CHECK_EQ(fi_av_insert(node->av, address, 1, &addr, 0, NULL), 1);
+	SET_UP(fi_av_insert(node->av, address, 1, &addr, 0, NULL) - 1);
 	return addr;
 }
 
@@ -183,7 +200,7 @@ void node_register_as(struct node *node, struct buffer *buf, uint64_t access,
 						      FI_HMEM_CUDA,
 	};
 
-	CHECK_OK(fi_mr_regattr(node->domain, &attr, 0, &buf->mr));
+	SET_UP(fi_mr_regattr(node->domain, &attr, 0, &buf->mr));
 	buf->desc = fi_mr_desc(buf->mr);
 }
 

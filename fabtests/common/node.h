@@ -86,9 +86,15 @@ struct window {
 
 struct fi_info *hints_new(const struct node_options *options);
 
+/* If set, is asked whether a call that failed to set up a node may be repeated.
+ */
+extern bool (*node_excuse)(void);
+
 /* `options` may be NULL. Open nodes are closed when the case ends. */
 struct node *node_open(const struct node_options *options);
 void node_close(struct node *node);
+/* Leaves the rest open, so that regions can outlive the endpoint. */
+void node_close_endpoint(struct node *node);
 void node_close_all(void);
 struct fid_cntr *node_open_counter(struct node *node);
 struct address node_address(struct node *node);

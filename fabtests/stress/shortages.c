@@ -1,0 +1,325 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Makes each of the provider's calls for memory, mappings, descriptors, threads
+ * and CUDA fail in turn. Operations may then fail, but none may hang or deliver
+ * a wrong byte, later ones must work, and nothing may leak.
+ */
+#include "../../prov/cudashm/test/sim/cuda_sim.h"
+#include "traffic.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#define MAX_BLOCKS 4096
+#define MAX_DRIVER_CALLS 128
+
+/* Shared with the process of each trial, which reports through it. */
+static struct trial {
+	/* Of the CUDA call to fail; -1 for libc's. */
+	int driver_call;
+	/* How many calls to let through first. */
+	int passes;
+	bool struck;
+	/* As the provider looks them up. */
+	char driver_calls[MAX_DRIVER_CALLS][64];
+} * trial;
+
+static _Atomic int countdown = -1, excuses;
+static _Atomic bool heap_is_scarce;
+static pthread_mutex_t blocks_lock = PTHREAD_MUTEX_INITIALIZER;
+/* What the provider has allocated and not freed. */
+static struct {
+	void *address;
+	size_t size;
+} blocks[MAX_BLOCKS];
+static size_t block_count;
+
+static bool strikes(int error)
+{
+	if (countdown < 0 || countdown-- != 0)
+		return false;
+	excuses++;
+	errno = error;
+	return true;
+}
+
+static bool strikes_heap(void)
+{
+	return heap_is_scarce && strikes(ENOMEM);
+}
+
+static bool excuse_once(void)
+{
+	return excuses-- > 0;
+}
+
+static void *remember(void *address, size_t size)
+{
+	pthread_mutex_lock(&blocks_lock);
+	if (address && block_count < MAX_BLOCKS) {
+		blocks[block_count].address = address;
+		blocks[block_count++].size = size;
+	}
+	pthread_mutex_unlock(&blocks_lock);
+	return address;
+}
+
+static void forget(void *address)
+{
+	pthread_mutex_lock(&blocks_lock);
+	for (size_t i = 0; i < block_count; i++)
+		if (blocks[i].address == address)
+			blocks[i] = blocks[--block_count];
+	pthread_mutex_unlock(&blocks_lock);
+}
+
+static void watched_free(void *address)
+{
+	forget(address);
+	free(address);
+}
+
+static void *scarce_realloc(void *old, size_t size)
+{
+	if (strikes_heap())
+		return NULL;
+	forget(old);
+	return remember(realloc(old, size), size);
+}
+
+static void *scarce_reallocarray(void *old, size_t count, size_t size)
+{
+	return scarce_realloc(old, count * size);
+}
+
+static void *scarce_malloc(size_t size)
+{
+	return scarce_realloc(NULL, size);
+}
+
+static void *scarce_calloc(size_t count, size_t size)
+{
+	return strikes_heap() ? NULL :
+				remember(calloc(count, size), count * size);
+}
+
+static int scarce_posix_memalign(void **address, size_t alignment, size_t size)
+{
+	if (strikes_heap() || posix_memalign(address, alignment, size))
+		return ENOMEM;
+	remember(*address, size);
+	return 0;
+}
+
+static void *scarce_mmap(void *address, size_t size, int protection, int flags,
+			 int fd, off_t offset)
+{
+	return strikes(ENOMEM) ?
+		       MAP_FAILED :
+		       mmap(address, size, protection, flags, fd, offset);
+}
+
+static int scarce_memfd_create(const char *name, unsigned flags)
+{
+	return strikes(EMFILE) ? -1 : memfd_create(name, flags);
+}
+
+static int scarce_socket(int domain, int type, int protocol)
+{
+	return strikes(EMFILE) ? -1 : socket(domain, type, protocol);
+}
+
+static int scarce_accept4(int fd, void *address, socklen_t *size, int flags)
+{
+	return strikes(EMFILE) ?
+		       -1 :
+		       accept4(fd, (struct sockaddr *)address, size, flags);
+}
+
+static int scarce_epoll_create1(int flags)
+{
+	return strikes(EMFILE) ? -1 : epoll_create1(flags);
+}
+
+static FILE *scarce_fopen(const char *path, const char *mode)
+{
+	return strikes(EMFILE) ? NULL : fopen(path, mode);
+}
+
+static int scarce_pthread_create(pthread_t *thread, const pthread_attr_t *attr,
+				 void *(*run)(void *), void *argument)
+{
+	return strikes(EAGAIN) ? EAGAIN :
+				 pthread_create(thread, attr, run, argument);
+}
+
+static void *noting_dlsym(void *library, const char *name)
+{
+	static int count;
+
+	CHECK(count < MAX_DRIVER_CALLS - 1);
+	/* The test's own copies need this one. */
+	if (strcmp(name, "cuStreamSynchronize"))
+		snprintf(trial->driver_calls[count++],
+			 sizeof(*trial->driver_calls), "%s", name);
+	return dlsym(library, name);
+}
+
+static void interpose_all(void)
+{
+#define SCARCE(name) interpose(#name, scarce_##name)
+	SCARCE(malloc);
+	SCARCE(calloc);
+	SCARCE(realloc);
+	SCARCE(reallocarray);
+	SCARCE(posix_memalign);
+	SCARCE(mmap);
+	SCARCE(memfd_create);
+	SCARCE(socket);
+	SCARCE(accept4);
+	SCARCE(epoll_create1);
+	SCARCE(fopen);
+	SCARCE(pthread_create);
+	interpose("free", watched_free);
+	interpose("dlsym", noting_dlsym);
+}
+
+static void prove_despite_failure(void)
+{
+	const bool by_driver = rank == 0 && trial->driver_call >= 0;
+	const char *call = trial->driver_calls[MAX(trial->driver_call, 0)];
+	unsigned long made = 0;
+
+	if (by_driver) {
+		made = SIMULATOR(cudasim_calls)(call);
+		SIMULATOR(cudasim_fail)(call, trial->passes, 1, 0);
+	}
+	traffic.unreliable = EVERYBODY;
+	traffic_prove(EVERYBODY);
+	traffic_barrier();
+	if (!by_driver)
+		return;
+	SIMULATOR(cudasim_fail)(call, 0, 0, 0);
+	trial->struck = SIMULATOR(cudasim_calls)(call) > made + trial->passes;
+}
+
+static void make_heap_scarce(struct fid_ep *unused)
+{
+	heap_is_scarce = true;
+}
+
+/*
+ * libfabric's utility layers crash, exit or keep a reference if an allocation
+ * fails as they open a domain or an address vector, bind a queue or insert the
+ * first address. So those calls get all the heap that they want.
+ */
+static struct node *connect_in_want(struct fi_info *info)
+{
+	struct node *node = node_open(
+		&(struct node_options){.info = info,
+				       .before_enable = make_heap_scarce});
+	const struct address address = node_address_of(node, !rank);
+	struct fid_ep *spare;
+
+	if (fi_endpoint(node->domain, info, &spare, NULL))
+		CHECK(excuse_once());
+	else
+		CHECK_OK(fi_close(&spare->fid));
+	heap_is_scarce = false;
+	node->peers[!rank] = node_insert(node, &address);
+	heap_is_scarce = true;
+	return node;
+}
+
+static void run_trial(void)
+{
+	const bool by_libc = rank == 0 && trial->driver_call < 0;
+	struct holdings before;
+	struct fi_info *info;
+	struct node *node;
+
+	interpose_all();
+	start_memory();
+	/* Whatever is set up once in a process is no leak. */
+	node = node_open(NULL);
+	buffer_free(buffer_new(memory, 1));
+	info = fi_dupinfo(node->info);
+	node_close(node);
+	before = holdings_now();
+	block_count = 0;
+
+	node_excuse = excuse_once;
+	countdown = by_libc ? trial->passes : -1;
+	traffic_start(connect_in_want(info));
+	prove_despite_failure();
+	traffic_finish();
+	if (by_libc)
+		trial->struck = countdown < 0;
+	barrier_idle();
+	holdings_await(before);
+	if (block_count)
+		FAIL("leaked %zu blocks, one of %zu bytes", block_count,
+		     blocks[0].size);
+}
+
+/* Collective, in new processes. Returns whether rank 0 met the failure. */
+static bool try_failing(int driver_call, int passes)
+{
+	bool struck[MAX_RANKS];
+	pid_t child;
+
+	if (!trial)
+		trial = mmap(NULL, sizeof(*trial), PROT_READ | PROT_WRITE,
+			     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	CHECK(trial != MAP_FAILED);
+	trial->driver_call = driver_call;
+	trial->passes = passes;
+	note("failing %s after %d calls",
+	     driver_call < 0 ? "libc" : trial->driver_calls[driver_call],
+	     passes);
+	job_still_alive();
+	child = job_fork();
+	if (!child) {
+		run_trial();
+		_exit(OUTCOME_PASSED);
+	}
+	job_reap(child);
+	job_allgather(&trial->struck, struck, sizeof(*struck), NULL);
+	return struck[0];
+}
+
+/* Past the setting up, the calls are for one unexpected message after another.
+ */
+static void libc_calls(void)
+{
+	const int most = settings.full ? 200 : 70;
+	const int stride = settings.full || memory == MEMORY_HOST ? 1 : 4;
+	int passes = 0;
+
+	while (passes < most && try_failing(-1, passes))
+		passes += stride;
+	CHECK(passes > 20);
+}
+
+static void driver_calls(void)
+{
+	const int most = settings.full ? 10 : 1;
+	int struck = 0;
+
+	find_simulator_control("cudasim_fail");
+	try_failing(-1, INT_MAX);
+	for (int call = 0; *trial->driver_calls[call]; call++)
+		for (int passes = 0; passes < most && try_failing(call, passes);
+		     passes++)
+			struck++;
+	CHECK(struck > 10);
+}
+
+const struct test_case shortage_cases[] = {
+	{"shortage/libc", libc_calls, 2, ON_BOTH | LATE_START},
+	{"shortage/driver", driver_calls, 2, ON_DEVICE | LATE_START},
+	{0},
+};
