@@ -19,7 +19,7 @@ struct cudashm_domain {
 	bool auto_progress;
 
 	/* Taken before any endpoint's lock. */
-	pthread_mutex_t lock;
+	struct ofi_genlock lock;
 	/* The enabled endpoints. */
 	struct dlist_entry endpoints;
 	/* Counters bound to regions, which any of the endpoints may advance. */

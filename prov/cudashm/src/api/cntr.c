@@ -15,12 +15,13 @@ static void poll_domain(struct util_cntr *cntr)
 	struct cudashm_endpoint *endpoint;
 
 	/* Whoever holds the lock may be waiting for our wait object's. */
-	if (pthread_mutex_trylock(&domain->lock))
+	if (domain->lock.lock_type == OFI_LOCK_MUTEX &&
+	    pthread_mutex_trylock(&domain->lock.base.mutex))
 		return;
 	dlist_foreach_container(&domain->endpoints, struct cudashm_endpoint,
 				endpoint, entry)
 		cudashm_poll(&endpoint->core);
-	pthread_mutex_unlock(&domain->lock);
+	ofi_genlock_unlock(&domain->lock);
 }
 
 /* Detaches the domain's endpoints that come before `end`. */
@@ -59,10 +60,10 @@ int cudashm_cntr_watch_regions(struct cudashm_counter *counter)
 	struct cudashm_domain *domain = cudashm_domain_of(counter->util.domain);
 	int error = 0;
 
-	pthread_mutex_lock(&domain->lock);
+	ofi_genlock_lock(&domain->lock);
 	if (dlist_empty(&counter->region_entry))
 		error = watch(counter, domain);
-	pthread_mutex_unlock(&domain->lock);
+	ofi_genlock_unlock(&domain->lock);
 	return error;
 }
 
@@ -73,11 +74,11 @@ static int close_counter(struct fid *fid)
 
 	if (ofi_atomic_get32(&counter->util.ref))
 		return -FI_EBUSY;
-	pthread_mutex_lock(&domain->lock);
+	ofi_genlock_lock(&domain->lock);
 	if (!dlist_empty(&counter->region_entry))
 		unwatch(counter, &domain->endpoints);
 	dlist_remove(&counter->region_entry);
-	pthread_mutex_unlock(&domain->lock);
+	ofi_genlock_unlock(&domain->lock);
 	ofi_cntr_cleanup(&counter->util);
 	free(counter);
 	return 0;

@@ -57,10 +57,10 @@ static int enable(struct cudashm_endpoint *endpoint)
 
 	if (!endpoint->core.util.av)
 		return -FI_ENOAV;
-	pthread_mutex_lock(&domain->lock);
+	ofi_genlock_lock(&domain->lock);
 	if (dlist_empty(&endpoint->entry))
 		error = start(endpoint, domain);
-	pthread_mutex_unlock(&domain->lock);
+	ofi_genlock_unlock(&domain->lock);
 	return error;
 }
 
@@ -112,7 +112,7 @@ static int close_endpoint(struct fid *fid)
 		cudashm_domain_of(endpoint->core.util.domain);
 
 	/* Held throughout, so that no region closes under our last copies. */
-	pthread_mutex_lock(&domain->lock);
+	ofi_genlock_lock(&domain->lock);
 	if (!dlist_empty(&endpoint->entry)) {
 		cudashm_waits_stop(endpoint);
 		if (cudashm_params.stats)
@@ -121,7 +121,7 @@ static int close_endpoint(struct fid *fid)
 	dlist_remove(&endpoint->entry);
 	ofi_endpoint_close(&endpoint->core.util);
 	cudashm_ep_cleanup(&endpoint->core);
-	pthread_mutex_unlock(&domain->lock);
+	ofi_genlock_unlock(&domain->lock);
 	free(endpoint);
 	return 0;
 }

@@ -10,7 +10,7 @@ static int close_domain(struct fid *fid)
 
 	if (error)
 		return error;
-	pthread_mutex_destroy(&domain->lock);
+	ofi_genlock_destroy(&domain->lock);
 	free(domain);
 	return 0;
 }
@@ -37,12 +37,21 @@ static struct fi_ops_domain domain_ops = {
 	.query_collective = fi_no_query_collective,
 };
 
+static enum ofi_lock_type lock_for(const struct fi_info *info)
+{
+	return info->domain_attr->threading == FI_THREAD_DOMAIN &&
+			       info->domain_attr->data_progress !=
+				       FI_PROGRESS_AUTO ?
+		       OFI_LOCK_NOOP :
+		       OFI_LOCK_MUTEX;
+}
+
 /* The utility layers choose their locks by these two fields. */
 static void choose_locking(struct cudashm_domain *domain)
 {
 	struct util_domain *util = &domain->util;
 
-	if (util->threading == FI_THREAD_DOMAIN && !domain->auto_progress) {
+	if (util->lock.lock_type == OFI_LOCK_NOOP) {
 		util->control_progress = FI_PROGRESS_CONTROL_UNIFIED;
 	} else {
 		util->threading = FI_THREAD_SAFE;
@@ -64,14 +73,14 @@ int cudashm_domain_open(struct fid_fabric *fabric, struct fi_info *info,
 	if (!domain)
 		return -FI_ENOMEM;
 	error = ofi_domain_init(fabric, info, &domain->util, context,
-				OFI_LOCK_MUTEX);
+				lock_for(info));
 	if (error) {
 		free(domain);
 		return error;
 	}
 	domain->auto_progress = domain->util.data_progress == FI_PROGRESS_AUTO;
 	choose_locking(domain);
-	pthread_mutex_init(&domain->lock, NULL);
+	ofi_genlock_init(&domain->lock, lock_for(info));
 	dlist_init(&domain->endpoints);
 	dlist_init(&domain->region_counters);
 	/* Even without FI_HMEM: Open MPI 4 sends device pointers regardless. */

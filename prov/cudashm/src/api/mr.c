@@ -23,14 +23,14 @@ static void revoke_access(struct cudashm_mr *mr)
 	ofi_mr_map_remove(&domain->util.mr_map, mr->fid.key);
 	ofi_genlock_unlock(&domain->util.lock);
 
-	pthread_mutex_lock(&domain->lock);
+	ofi_genlock_lock(&domain->lock);
 	dlist_foreach_container(&domain->endpoints, struct cudashm_endpoint,
 				endpoint, entry) {
 		cudashm_ep_lock(&endpoint->core);
 		cudashm_rma_revoke(&endpoint->core, &mr->region);
 		cudashm_leave(&endpoint->core, 0);
 	}
-	pthread_mutex_unlock(&domain->lock);
+	ofi_genlock_unlock(&domain->lock);
 }
 
 static int close_mr(struct fid *fid)

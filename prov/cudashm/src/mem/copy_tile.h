@@ -31,33 +31,34 @@ CUDASHM_PORTABLE void cudashm_copy_ragged(char *dst, const char *src,
 					  const struct cudashm_plan *plan,
 					  uint32_t thread)
 {
-	const uint64_t at = thread < plan->head ? thread : thread + plan->body;
+	for (uint64_t i = thread; i < plan->head + plan->tail;
+	     i += CUDASHM_KERNEL_THREADS) {
+		const uint64_t at = i < plan->head ? i : i + plan->body;
 
-	if (thread < plan->head + plan->tail)
 		dst[at] = src[at];
+	}
 }
 
 CUDASHM_PORTABLE void cudashm_copy_tile(const struct cudashm_kernel_job *job,
 					uint64_t tile, uint32_t thread)
 {
 	const struct cudashm_plan plan = cudashm_plan_copy(
-		job->dst, job->src, job->length, CUDASHM_KERNEL_WORD);
+		job->dst, job->src, job->length, CUDASHM_KERNEL_LINE);
+	const uint32_t shift = plan.shift % CUDASHM_KERNEL_WORD;
 	const uint64_t words = plan.body / CUDASHM_KERNEL_WORD;
 	const uint64_t first =
 		tile * (CUDASHM_KERNEL_TILE / CUDASHM_KERNEL_WORD) + thread;
 	struct cudashm_word *to = (struct cudashm_word *)(job->dst + plan.head);
 	const struct cudashm_word *from =
-		(const struct cudashm_word *)(job->src + plan.head -
-					      plan.shift);
+		(const struct cudashm_word *)(job->src + plan.head - shift);
 	struct cudashm_word held[CUDASHM_KERNEL_WORDS_PER_THREAD] = {{0, 0}};
 
 	/* Every load is issued before the first store waits for one. */
 	for (uint64_t i = 0; i < CUDASHM_KERNEL_WORDS_PER_THREAD; i++) {
 		const uint64_t at = first + i * CUDASHM_KERNEL_THREADS;
 
-		if (at < words && plan.shift)
-			held[i] = cudashm_word_straddling(from + at,
-							  plan.shift);
+		if (at < words && shift)
+			held[i] = cudashm_word_straddling(from + at, shift);
 		else if (at < words)
 			held[i] = from[at];
 	}
