@@ -19,7 +19,8 @@ int cudashm_buffer_describe(struct cudashm_ep *ep,
 			    struct cudashm_buffer *buffer,
 			    const struct cudashm_iov *iov)
 {
-	bool plain_host = true;
+	bool plain_host = true, on_device = false;
+	int error;
 
 	if (cudashm_check_count(iov->count))
 		return -FI_EINVAL;
@@ -31,6 +32,8 @@ int cudashm_buffer_describe(struct cudashm_ep *ep,
 		cudashm_buffer_append(buffer, iov->iov[i].iov_base,
 				      MIN(iov->iov[i].iov_len,
 					  CUDASHM_MAX_LENGTH + 1));
+		on_device |= registration && iov->iov[i].iov_len &&
+			     registration->memory == CUDASHM_MEMORY_DEVICE;
 		plain_host &=
 			registration ?
 				registration->memory == CUDASHM_MEMORY_HOST :
@@ -41,7 +44,12 @@ int cudashm_buffer_describe(struct cudashm_ep *ep,
 	}
 	if (plain_host || !cudashm_gpu_driver_loaded)
 		return 0;
-	return cudashm_gpus_classify(&ep->gpus, buffer);
+	error = cudashm_gpus_classify(&ep->gpus, buffer);
+	if (error || !on_device || cudashm_buffer_on_device(buffer))
+		return error;
+	CUDASHM_WARN("the driver does not know a buffer that was registered as "
+		     "GPU memory\n");
+	return -FI_EFAULT;
 }
 
 int cudashm_buffer_capture(const struct cudashm_buffer *buffer, void *to)
