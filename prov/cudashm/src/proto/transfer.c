@@ -348,11 +348,19 @@ int cudashm_transfer_on_done(struct cudashm_peer *peer,
 /* Keeps the promise that a small send needs no matching receive. */
 static void push_unasked(struct cudashm_op *op)
 {
-	if (cudashm_channel_objections(&op->peer->channel) ||
-	    !cudashm_claim_all(op))
+	struct cudashm_peer *peer = op->peer;
+
+	if (cudashm_channel_objections(&peer->channel))
 		return;
-	op->unasked = op->peer->receives_late = true;
-	cudashm_op_owe(op, CUDASHM_OWES_DATA);
+	/* A push cannot be taken back, so a queue of them defeats congestion.
+	 */
+	if (!dlist_empty(&peer->replies) || !dlist_empty(&peer->starved)) {
+		set_timer(op, CUDASHM_TIMER_PUSH_LATE);
+	} else if (cudashm_claim_all(op)) {
+		op->unasked = peer->receives_late = true;
+		cudashm_op_owe(op, CUDASHM_OWES_DATA);
+		cudashm_outbox_flush(peer);
+	}
 }
 
 /* A peer that is busy with our earlier requests is late, but not absent. */
