@@ -19,7 +19,9 @@ CUDASHM_HOT void cudashm_cq_write(struct util_cq *cq,
 				  const struct fi_cq_tagged_entry *entry,
 				  fi_addr_t source)
 {
-	const bool locking = cq->cq_lock.lock_type != OFI_LOCK_NOOP;
+	/* Debug builds assert that even a lock that does nothing is held. */
+	const bool locking = ENABLE_DEBUG ||
+			     cq->cq_lock.lock_type != OFI_LOCK_NOOP;
 
 	if (locking)
 		ofi_genlock_lock(&cq->cq_lock);
