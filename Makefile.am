@@ -14,7 +14,9 @@ PROVIDER_CPPFLAGS = \
 	-I$(srcdir)/prov/cudashm/src -I$(srcdir)/include $(ofi_cppflags) \
 	$(CUDA_CPPFLAGS)
 
-script_tests = fabtests/exports.sh fabtests/upstream.sh fabtests/conformance.sh
+script_tests = \
+	fabtests/exports.sh fabtests/upstream.sh fabtests/conformance.sh \
+	fabtests/network.sh
 
 # The fragments below append to these.
 bin_PROGRAMS =
@@ -135,7 +137,7 @@ endif
 # Tests use the plugin in the build tree, in the libfabric that it was built for.
 
 AM_TESTS_ENVIRONMENT = \
-	export FI_PROVIDER=cudashm \
+	export FI_PROVIDER=cudashm FI_CUDASHM_INTERFACE=lo \
 	FI_PROVIDER_PATH='$(abs_builddir)/.libs:$(FABRIC_LIBDIR)/libfabric' \
 	PATH='$(FABRIC_BINDIR)':"$$PATH" \
 	LD_LIBRARY_PATH='$(FABRIC_LIBDIR)'"$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}";

@@ -66,7 +66,7 @@ add_launcher() {
 	command+=(
 		LD_LIBRARY_PATH="$mpi/lib:$LD_LIBRARY_PATH" PATH="$mpi/bin:$PATH"
 		{OPAL,PRTE,PMIX}_PREFIX="$mpi" UCX_MODULE_DIR="$mpi/lib/ucx"
-		FI_PROVIDER=cudashm
+		FI_PROVIDER=cudashm FI_CUDASHM_INTERFACE=lo
 	)
 	case $name in
 	cudashm) mca+=(pml cm mtl ofi osc ^ucx btl self) ;;
@@ -114,6 +114,7 @@ start_job() {
 	floor) "${command[@]}" "$programs/floor" -p "$name" "${arguments[@]}" ;;
 	libfabric)
 		"${command[@]}" LD_LIBRARY_PATH="$fabric_path" \
+			FI_CUDASHM_INTERFACE=lo \
 			FI_PROVIDER="${name%+*}" "$programs/fabric" \
 			-p "${name%+*}" -n "$ranks" "${arguments[@]}"
 		;;

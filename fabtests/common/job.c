@@ -3,6 +3,8 @@
 #include "job.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -198,6 +200,23 @@ void job_leave(void)
 	close_sockets_except(-1);
 }
 
+bool job_has_nodes(void)
+{
+	return getenv("CUDASHM_TEST_NODES");
+}
+
+static void enter_node(void)
+{
+	char path[256];
+	int fd;
+
+	snprintf(path, sizeof(path), "%s%d", getenv("CUDASHM_TEST_NODES"),
+		 rank);
+	fd = open(path, O_RDONLY);
+	CHECK_OK(setns(fd, CLONE_NEWNET));
+	close(fd);
+}
+
 static pid_t start_rank(int index, void (*body)(const void *), const void *arg)
 {
 	pid_t pid = job_fork();
@@ -206,6 +225,9 @@ static pid_t start_rank(int index, void (*body)(const void *), const void *arg)
 		return pid;
 	rank = index;
 	close_sockets_except(rank);
+	setenv("FI_CUDASHM_INTERFACE", "lo", 0);
+	if (job_has_nodes())
+		enter_node();
 	body(arg);
 	exit(OUTCOME_PASSED);
 }

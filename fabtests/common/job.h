@@ -29,6 +29,12 @@ enum outcome job_run(int ranks, void (*body)(const void *), const void *arg);
 /* Restarts this process's watchdog, for a case that runs long. */
 void job_still_alive(void);
 
+/*
+ * Whether each rank is on a node of its own. Rank I then enters the network
+ * namespace whose path is CUDASHM_TEST_NODES followed by I.
+ */
+bool job_has_nodes(void);
+
 /* Says what the rank is doing. A failure or a timeout prints the last note. */
 void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 _Noreturn void fail_at(const char *file, int line, const char *format, ...)

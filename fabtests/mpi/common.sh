@@ -70,6 +70,7 @@ use_mpi() {
 # mpi_run RANKS COMMAND...
 mpi_run() {
 	FI_CUDASHM_STATS=1 FI_TCP_IFACE=lo \
+		FI_CUDASHM_INTERFACE=${FI_CUDASHM_INTERFACE:-lo} \
 		timeout --kill-after=5 "${MPI_TIMEOUT:-300}" "${isolate[@]}" \
 		"${launcher[@]}" -n "$@" </dev/null &>"$log"
 }
@@ -77,14 +78,14 @@ mpi_run() {
 # carried RANKS [BYTES]
 # Succeeds if the last job's path counters show that every rank sent through
 # cudashm, and that it moved BYTES in all; by default, the payload that the job
-# printed. Staged bytes are left out, as they are counted twice.
+# printed. Staged and framed bytes are left out, as they are counted twice.
 carried() {
 	awk -v ranks="$1" -v payload="${2:-}" '
 	/^payload: / { payload = $2 }
 	match($0, /cudashm\[[0-9]+\]:/) {
 		process = substr($0, RSTART, RLENGTH)
 		for (i = 1; i <= NF; i++) {
-			if (split($i, path, "[=/]") != 3 || path[1] == "staged")
+			if (split($i, path, "[=/]") != 3 || path[1] ~ /^(staged|net_frames)$/)
 				continue
 			bytes += path[3]
 			if (path[2] && !seen[process]++)
@@ -110,6 +111,20 @@ check() {
 		tail -n 60 "$log"
 		failed=1
 	fi
+}
+
+# Builds $scratch/halo for Open MPI 5, or skips the test.
+build_halo() {
+	local cuda
+
+	cuda=$(cuda_home)
+	if [[ -z $cuda ]]; then
+		echo "skipped: no CUDA toolkit was found"
+		exit 77
+	fi
+	use_mpi openmpi5
+	"$cuda/bin/nvcc" -O2 -Xcompiler -Wall,-Wextra,-Werror \
+		-o "$scratch/halo" "$root/examples/halo.cu" "${mpi_flags[@]}"
 }
 
 # run_carried RANKS COMMAND...

@@ -18,15 +18,7 @@ run_halo() {
 		carried "$1" $(($1 * steps * 2 * edge * edge * 8))
 }
 
-cuda=$(cuda_home)
-if [[ -z $cuda ]]; then
-	echo "skipped: no CUDA toolkit was found"
-	exit 77
-fi
-
-use_mpi openmpi5
-"$cuda/bin/nvcc" -O2 -Xcompiler -Wall,-Wextra,-Werror -o "$scratch/halo" \
-	"$root/examples/halo.cu" "${mpi_flags[@]}"
+build_halo
 for ranks in 2 4 8; do
 	check "host memory" run_halo "$ranks" -H
 	if nvidia-smi --list-gpus &>/dev/null; then

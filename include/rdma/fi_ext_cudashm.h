@@ -42,6 +42,11 @@ enum fi_cudashm_path {
 	/* Between a GPU buffer and an area that the peer maps and copies too.
 	 */
 	FI_CUDASHM_PATH_GPU_RELAY,
+	/* Frames to other nodes; their payload is also eager or stream. */
+	FI_CUDASHM_PATH_NET_FRAMES,
+	/* Straight between two nodes' buffers, by a read or by a write. */
+	FI_CUDASHM_PATH_NET_READ,
+	FI_CUDASHM_PATH_NET_WRITE,
 	FI_CUDASHM_PATH_COUNT,
 };
 

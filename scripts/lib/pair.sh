@@ -1,13 +1,14 @@
 # SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 # shellcheck shell=bash
 #
-# Runs a program of libfabric's fabtests as a server and a client on loopback.
+# Runs a program of libfabric's fabtests as a server and a client: on loopback,
+# or on the first two nodes if scripts/lib/nodes.sh has made some.
 
-# has_socket PORT STATE_PATTERN
+# has_socket PORT STATE_PATTERN [PID]
 # Reads /proc, because GPU containers often lack ss. State 0A is "listening".
 has_socket() {
 	grep -qsE "^ *[0-9]+: [0-9A-F]+:$(printf %04X "$1") [^ ]+ $2" \
-		/proc/net/tcp /proc/net/tcp6
+		"/proc/${3:-self}"/net/tcp{,6}
 }
 
 # Prints a port that nothing uses, from below the kernel's ephemeral range.
@@ -23,7 +24,7 @@ free_port() {
 # wait_for_listener PID PORT
 # The client tries to connect only once. Fails if the server exits first.
 wait_for_listener() {
-	until has_socket "$2" 0A; do
+	until has_socket "$2" 0A "$1"; do
 		kill -0 "$1" 2>/dev/null || return 1
 		sleep 0.02
 	done
@@ -57,12 +58,19 @@ run_pair() (
 	trap 'kill $(jobs -p) 2>/dev/null || true; wait; rm -rf "$logs"' EXIT
 	trap 'exit 130' INT TERM
 
+	server=127.0.0.1 client=127.0.0.1 on_server=() on_client=()
+	if [[ ${CUDASHM_TEST_NODES:-} ]]; then
+		server=10.77.0.1 on_server=(ip netns exec node0)
+		client=10.77.0.2 on_client=(ip netns exec node1)
+	fi
+
 	# -E swaps the endpoints' addresses over a socket.
-	command=(timeout --kill-after=5 "$limit" "$@" "-E=$port" -s 127.0.0.1)
-	"${command[@]}" &>"$logs/server" &
+	command=(timeout --kill-after=5 "$limit" "$@" "-E=$port")
+	"${on_server[@]}" "${command[@]}" -s "$server" &>"$logs/server" &
 	pids=($!)
 	if wait_for_listener $! "$port"; then
-		"${command[@]}" 127.0.0.1 &>"$logs/client" &
+		"${on_client[@]}" "${command[@]}" -s "$client" "$server" \
+			&>"$logs/client" &
 		pids+=($!)
 	fi
 

@@ -39,6 +39,7 @@ int main(int argc, char **argv)
 	failed += run_match_tests();
 	failed += run_params_tests();
 	failed += run_ring_tests();
+	failed += run_rogue_tests();
 	failed += run_tuner_tests();
 	return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -31,6 +31,7 @@ int run_copy_tests(void);
 int run_match_tests(void);
 int run_params_tests(void);
 int run_ring_tests(void);
+int run_rogue_tests(void);
 int run_tuner_tests(void);
 
 #endif

@@ -52,19 +52,21 @@ static int insert_one(struct cudashm_av *av, const void *bytes,
 		      fi_addr_t *fi_addr, const fi_addr_t *user_id)
 {
 	struct cudashm_av_context *context;
-	struct cudashm_address address;
+	struct cudashm_address address, identity;
 	bool known;
 	int error;
 
 	memcpy(&address, bytes, sizeof(address));
 	if (!cudashm_address_is_valid(&address))
 		return -FI_EINVAL;
+	identity = cudashm_address_identity(&address);
 	ofi_genlock_lock(&av->util.lock);
-	known = ofi_av_lookup_fi_addr_unsafe(&av->util, &address) !=
+	known = ofi_av_lookup_fi_addr_unsafe(&av->util, &identity) !=
 		FI_ADDR_NOTAVAIL;
-	error = ofi_av_insert_addr(&av->util, &address, fi_addr);
+	error = ofi_av_insert_addr(&av->util, &identity, fi_addr);
 	if (!error && !known) {
 		context = ofi_av_addr_context(&av->util, *fi_addr);
+		context->address = address;
 		context->source = user_id      ? *user_id :
 				  av->user_ids ? FI_ADDR_NOTAVAIL :
 						 *fi_addr;

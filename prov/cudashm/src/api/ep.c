@@ -13,6 +13,26 @@ static int get_name(struct fid *fid, void *address, size_t *size)
 	return address && room >= sizeof(*own) ? 0 : -FI_ETOOSMALL;
 }
 
+/* The port is reserved now, as programs ask the name before fi_enable. */
+static int take_name(struct cudashm_endpoint *endpoint,
+		     struct cudashm_address address)
+{
+	struct cudashm_ep *ep = &endpoint->core;
+	const struct in6_addr ip = address.ip;
+	int error = 0;
+
+	if (cudashm_address_is_wildcard(&address)) {
+		error = cudashm_address_generate(&address);
+		address.ip = ip;
+	}
+	cudashm_gate_close(&ep->gate);
+	if (!error && ep->util.caps & FI_REMOTE_COMM)
+		error = cudashm_gate_bind(&ep->gate, &address);
+	if (!error)
+		endpoint->address = address;
+	return error;
+}
+
 static int set_name(struct fid *fid, void *bytes, size_t size)
 {
 	struct cudashm_endpoint *endpoint = cudashm_endpoint_of(fid);
@@ -27,10 +47,7 @@ static int set_name(struct fid *fid, void *bytes, size_t size)
 		return -FI_EINVAL;
 	if (!cudashm_address_is_local(&address))
 		return -FI_EADDRNOTAVAIL;
-	if (cudashm_address_is_wildcard(&address))
-		return cudashm_address_generate(&endpoint->address);
-	endpoint->address = address;
-	return 0;
+	return take_name(endpoint, address);
 }
 
 static int start(struct cudashm_endpoint *endpoint,
@@ -166,13 +183,19 @@ static int init(struct cudashm_endpoint *endpoint, struct fid_domain *domain,
 		return error;
 	ep->locking = ep->util.domain->threading == FI_THREAD_SAFE;
 	dlist_init(&endpoint->entry);
-	error = info->src_addr ? set_name(&ep->util.ep_fid.fid, info->src_addr,
-					  info->src_addrlen) :
-				 cudashm_address_generate(&endpoint->address);
-	if (!error)
-		error = cudashm_ep_init(ep);
-	if (error)
+	error = cudashm_ep_init(ep);
+	if (error) {
 		ofi_endpoint_close(&ep->util);
+		return error;
+	}
+	error = info->src_addr ?
+			set_name(&ep->util.ep_fid.fid, info->src_addr,
+				 info->src_addrlen) :
+			take_name(endpoint, (struct cudashm_address){0});
+	if (error) {
+		ofi_endpoint_close(&ep->util);
+		cudashm_ep_cleanup(ep);
+	}
 	return error;
 }
 

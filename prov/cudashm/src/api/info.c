@@ -8,8 +8,8 @@
 #define RX_CAPS                                                          \
 	(FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | \
 	 FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT)
-/* Open MPI demands FI_REMOTE_COMM even of a job on one node. */
-#define DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_AV_USER_ID)
+#define COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+#define DOMAIN_CAPS (COMM_CAPS | FI_AV_USER_ID)
 
 #define ORDER                                                       \
 	(FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | \
@@ -125,6 +125,13 @@ static void apply_choices(struct fi_info *info, const struct fi_info *hints)
 	if (!(hints->caps & FI_SOURCE_ERR)) {
 		info->caps &= ~FI_SOURCE_ERR;
 		info->rx_attr->caps &= ~FI_SOURCE_ERR;
+	}
+	if (((hints->caps | wishes->caps) & COMM_CAPS) == FI_LOCAL_COMM) {
+		info->caps &= ~FI_REMOTE_COMM;
+		info->domain_attr->caps &= ~FI_REMOTE_COMM;
+	} else {
+		info->caps |= COMM_CAPS;
+		info->nic = cudashm_network_describe();
 	}
 	if (!wishes->data_progress)
 		info->domain_attr->data_progress = FI_PROGRESS_MANUAL;

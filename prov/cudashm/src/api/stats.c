@@ -44,6 +44,9 @@ void cudashm_stats_print(struct cudashm_endpoint *endpoint)
 		[FI_CUDASHM_PATH_GPU_DRIVER] = "gpu_driver",
 		[FI_CUDASHM_PATH_STAGED] = "staged",
 		[FI_CUDASHM_PATH_GPU_RELAY] = "gpu_relay",
+		[FI_CUDASHM_PATH_NET_FRAMES] = "net_frames",
+		[FI_CUDASHM_PATH_NET_READ] = "net_read",
+		[FI_CUDASHM_PATH_NET_WRITE] = "net_write",
 	};
 	struct fi_cudashm_stats stats;
 	char paths[512] = "";

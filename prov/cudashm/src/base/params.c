@@ -8,6 +8,7 @@ struct cudashm_params cudashm_params = {
 	.eager_limit = 32 << 10,
 	.unexpected_limit = 256 << 20,
 	.import_limit = 4096,
+	.ofi_provider = "tcp",
 	.valid = true,
 };
 
@@ -108,6 +109,35 @@ static bool define_switch(const char *name, const char *help)
 	return define_choice(name, help, words, "yes or no") % 2;
 }
 
+static void define_network(void)
+{
+	static const char *const links[] = {"auto", "verbs", "ofi", NULL};
+	static const char *const local_links[] = {"shm", "network", NULL};
+	const int link = define_choice(
+		"link",
+		"What reaches other nodes: verbs, ofi, or auto for verbs "
+		"where there is an RDMA device (default: auto)",
+		links, "auto, verbs or ofi");
+	const char *provider = define(
+		"ofi_provider",
+		"The libfabric provider under the ofi link (default: tcp)");
+
+	cudashm_params.link = link ? links[link] : NULL;
+	if (provider && strcasestr(provider, cudashm_provider.name))
+		refuse("ofi_provider", provider, "another provider");
+	else if (provider)
+		cudashm_params.ofi_provider = provider;
+	cudashm_params.interface = define(
+		"interface",
+		"The network interface on which to listen for other nodes "
+		"(default: the first that is up, loopback last)");
+	cudashm_params.local_network = define_choice(
+		"local_link",
+		"What reaches peers on this node: shm, or network to try that "
+		"link on one machine (default: shm)",
+		local_links, "shm or network");
+}
+
 void cudashm_params_init(void)
 {
 	static const char *const host_copies[] = {"auto", "ring", "cma", NULL};
@@ -131,6 +161,7 @@ void cudashm_params_init(void)
 		"How large host messages move: ring, cma, or auto to use "
 		"whichever measures faster (default: auto)",
 		host_copies, "auto, ring or cma");
+	define_network();
 	cudashm_params.stats = define_switch(
 		"stats", "Print each endpoint's path counters to stderr when "
 			 "it closes (default: no)");

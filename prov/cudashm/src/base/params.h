@@ -21,6 +21,12 @@ struct cudashm_params {
 	size_t unexpected_limit;
 	size_t import_limit;
 	enum cudashm_host_copy host_copy;
+	/* NULL to choose by ourselves. */
+	const char *interface;
+	const char *link;
+	const char *ofi_provider;
+	/* Whether peers on this node use the network link too. */
+	bool local_network;
 	bool stats;
 	/* False if a setting was bad; the provider then offers nothing. */
 	bool valid;

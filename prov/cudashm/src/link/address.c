@@ -2,6 +2,8 @@
 /* Makes, resolves and prints addresses. */
 #include "link/address.h"
 
+#include "link/ip.h"
+
 #include <netdb.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -60,7 +62,8 @@ static bool is_own_ip_address(const struct addrinfo *ip)
 	return own;
 }
 
-static int resolve_host(const char *host, bool numeric, uint64_t *node)
+static int resolve_host(const char *host, bool numeric,
+			struct cudashm_address *address)
 {
 	const struct addrinfo hints = {
 		.ai_socktype = SOCK_DGRAM,
@@ -75,7 +78,8 @@ static int resolve_host(const char *host, bool numeric, uint64_t *node)
 		return -FI_ENODATA;
 	}
 	if (!is_own_ip_address(ip))
-		*node = hash(ip->ai_addr, ip->ai_addrlen, 0);
+		address->node = hash(ip->ai_addr, ip->ai_addrlen, 0);
+	cudashm_ip_set(address, ip->ai_addr);
 	freeaddrinfo(ip);
 	return 0;
 }
@@ -95,6 +99,14 @@ static int parse(struct cudashm_address *address, const char *text)
 	return 0;
 }
 
+static uint16_t port_of(const char *service)
+{
+	char *end;
+	const unsigned long port = strtoul(service, &end, 10);
+
+	return *end || port > UINT16_MAX ? 0 : port;
+}
+
 int cudashm_address_resolve(struct cudashm_address *address, const char *node,
 			    const char *service, bool numeric)
 {
@@ -107,9 +119,23 @@ int cudashm_address_resolve(struct cudashm_address *address, const char *node,
 	if (node && !strncmp(node, SCHEME, strlen(SCHEME)))
 		return parse(address, node + strlen(SCHEME));
 	/* As for a port, "0" asks for any. */
-	if (service && *service && strcmp(service, "0"))
+	if (service && *service && strcmp(service, "0") != 0) {
 		address->id[1] = hash(service, strlen(service), 0);
-	return node ? resolve_host(node, numeric, &address->node) : 0;
+		address->port = port_of(service);
+	}
+	return node ? resolve_host(node, numeric, address) : 0;
+}
+
+int cudashm_address_compare(const struct cudashm_address *a,
+			    const struct cudashm_address *b)
+{
+	return memcmp(&a->node, &b->node, sizeof(a->node)) ?:
+		       memcmp(a->id, b->id, sizeof(a->id));
+}
+
+bool cudashm_address_is_well_known(const struct cudashm_address *address)
+{
+	return !address->id[0] && address->id[1];
 }
 
 bool cudashm_address_is_wildcard(const struct cudashm_address *address)

@@ -18,6 +18,9 @@
 #define MIN_PIECE (8U << 10)
 #define MAX_PIECE (32U << 10)
 
+/* What a remote's frame keeps free for headers. */
+#define HEADER_ROOM 256
+
 void cudashm_channel_init(struct cudashm_channel *channel,
 			  struct cudashm_link *link,
 			  const struct cudashm_address *address)
@@ -39,7 +42,8 @@ static int explain(const struct cudashm_address *address, int error)
 	if (error == -FI_EAGAIN)
 		return error;
 	if (error == -FI_ENETUNREACH)
-		why = "it is on another node, and cudashm has no network link";
+		why = "it is on another node, and there is no route or one side "
+		      "lacks FI_REMOTE_COMM";
 	if (error == -FI_ECONNREFUSED) {
 		why = "no endpoint of this user has that address";
 		error = -FI_EHOSTUNREACH;
@@ -47,6 +51,15 @@ static int explain(const struct cudashm_address *address, int error)
 	CUDASHM_WARN("cannot reach %s: %s\n",
 		     cudashm_address_format(address, text), why);
 	return error;
+}
+
+static int call_remote(struct cudashm_channel *channel)
+{
+	const int error = cudashm_remote_call(&channel->link->network,
+					      &channel->address, channel,
+					      &channel->remote);
+
+	return error ? explain(&channel->address, error) : 0;
 }
 
 int cudashm_channel_connect(struct cudashm_channel *channel)
@@ -57,8 +70,11 @@ int cudashm_channel_connect(struct cudashm_channel *channel)
 	int ring_fd, socket;
 	void *ring;
 
-	if (channel->out.control)
+	if (channel->out.control || channel->remote)
 		return 0;
+	if (!channel->in.control &&
+	    cudashm_network_serves(&link->network, &channel->address))
+		return call_remote(channel);
 	if (channel->address.node != link->door.address.node)
 		return explain(&channel->address, -FI_ENETUNREACH);
 
@@ -131,6 +147,11 @@ void cudashm_channel_withdraw(struct cudashm_channel *channel)
 	if (channel->out.control)
 		atomic_fetch_or(&channel->out.control->to_reader,
 				CUDASHM_RING_GONE);
+	if (channel->remote)
+		cudashm_remote_close(
+			channel->remote,
+			cudashm_load(&channel->link->door.page->closed));
+	channel->remote = NULL;
 }
 
 void cudashm_channel_close(struct cudashm_channel *channel)
@@ -175,6 +196,8 @@ int cudashm_channel_status(struct cudashm_channel *channel)
 {
 	int status = 0;
 
+	if (channel->remote)
+		return cudashm_remote_status(channel->remote);
 	cudashm_channel_hear_answer(channel);
 	if (channel->in.control)
 		status = cudashm_visitor_status(&channel->visitor);
@@ -214,6 +237,9 @@ void cudashm_channel_maintain(struct cudashm_channel *channel)
 {
 	const uint32_t sequence = channel->out.sequence;
 
+	if (channel->remote)
+		cudashm_remote_maintain(channel->remote,
+					channel->link->ticks_seen);
 	if (channel->parked && cudashm_ring_readable(&channel->in))
 		cudashm_channel_poll_again(channel);
 	if (!channel->growing)
@@ -229,6 +255,8 @@ void *cudashm_channel_make_room(struct cudashm_channel *channel, size_t size)
 	struct cudashm_ring_writer *out = &channel->out;
 	const uint32_t sequence = out->sequence;
 
+	if (channel->remote)
+		return cudashm_remote_reserve(channel->remote, size);
 	if (!out->control)
 		return NULL;
 	grow(channel, MAX(16 * size, BUSY_EXTENT));
@@ -244,6 +272,8 @@ size_t cudashm_channel_piece_size(struct cudashm_channel *channel,
 {
 	size_t piece = MIN(MAX(length / 4, MIN_PIECE), MAX_PIECE);
 
+	if (channel->remote)
+		return channel->link->network.carrier->max_frame - HEADER_ROOM;
 	if (channel->out.control)
 		grow(channel, 8 * length);
 	piece = MIN(piece, MAX(channel->out.extent, CUDASHM_RING_MIN) / 4);
@@ -287,6 +317,9 @@ void cudashm_channel_notify_writer(struct cudashm_channel *channel)
 
 void cudashm_channel_await_room(struct cudashm_channel *channel)
 {
+	/* An armed carrier tells of room anyway. */
+	if (channel->remote)
+		return;
 	atomic_fetch_or(&channel->out.control->to_reader,
 			CUDASHM_RING_WAKE | CUDASHM_RING_FENCE);
 	atomic_thread_fence(memory_order_seq_cst);
@@ -307,6 +340,8 @@ void cudashm_channel_set_congested(struct cudashm_channel *channel,
 {
 	_Atomic uint32_t *requests;
 
+	if (channel->remote)
+		cudashm_remote_set_congested(channel->remote, congested);
 	if (!channel->in.control)
 		return;
 	requests = &channel->in.control->to_writer;

@@ -174,6 +174,10 @@ static void attend(void *argument)
 		epoll_wait(door->epoll, events, ARRAY_SIZE(events),
 			   (int)(next_tick - now));
 		cudashm_door_serve(door);
+		if (cudashm_gate_serve(door->gate)) {
+			ring_own_bell(door);
+			cudashm_door_wake(door, door->page, &door->address);
+		}
 	}
 }
 
@@ -202,20 +206,51 @@ static void unlock_doors(void)
 	pthread_mutex_unlock(&doors_lock);
 }
 
+static void before_fork(void)
+{
+	struct cudashm_door *door;
+
+	lock_doors();
+	dlist_foreach_container(&doors, struct cudashm_door, door, entry)
+		pthread_mutex_lock(&door->gate->lock);
+}
+
+static void after_fork(void)
+{
+	struct cudashm_door *door;
+
+	dlist_foreach_container(&doors, struct cudashm_door, door, entry)
+		pthread_mutex_unlock(&door->gate->lock);
+	unlock_doors();
+}
+
 /* Or the address would outlive its endpoint, with nobody to answer. */
 static void shut_doors_in_child(void)
 {
 	struct cudashm_door *door;
 
-	dlist_foreach_container(&doors, struct cudashm_door, door, entry)
+	dlist_foreach_container(&doors, struct cudashm_door, door, entry) {
 		close_descriptors(door);
+		cudashm_gate_disown(door->gate);
+	}
+	after_fork();
 	dlist_init(&doors);
-	unlock_doors();
 }
 
 static void watch_forks(void)
 {
-	pthread_atfork(lock_doors, unlock_doors, shut_doors_in_child);
+	pthread_atfork(before_fork, after_fork, shut_doors_in_child);
+}
+
+static int watch_gate(struct cudashm_door *door)
+{
+	struct epoll_event event = {.events = EPOLLIN};
+
+	if (door->gate->epoll < 0)
+		return 0;
+	if (epoll_ctl(door->epoll, EPOLL_CTL_ADD, door->gate->epoll, &event))
+		return -errno;
+	return cudashm_gate_open(door->gate);
 }
 
 static void release(struct cudashm_door *door)
@@ -241,11 +276,14 @@ static int open_descriptors(struct cudashm_door *door)
 	if (door->page_fd < 0)
 		return door->page_fd;
 	door->epoll = epoll_create1(EPOLL_CLOEXEC);
-	return door->epoll < 0 ? -errno : watch(door, door->listener);
+	if (door->epoll < 0)
+		return -errno;
+	return watch(door, door->listener) ?: watch_gate(door);
 }
 
 int cudashm_door_open(struct cudashm_door *door,
-		      const struct cudashm_address *address)
+		      const struct cudashm_address *address,
+		      struct cudashm_gate *gate)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	char text[CUDASHM_ADDRESS_TEXT_SIZE];
@@ -256,6 +294,7 @@ int cudashm_door_open(struct cudashm_door *door,
 		.alarm = -1,
 		.page_fd = -1,
 		.epoll = -1,
+		.gate = gate,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	dlist_init(&door->callers);

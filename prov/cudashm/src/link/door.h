@@ -3,12 +3,12 @@
  * Where local peers introduce themselves. A caller connects, sends its address,
  * a ring and its own segments, receives our page and hangs up, so a peer costs
  * no descriptor. A thread answers, which keeps system calls out of the polling
- * loop; it also holds the endpoint's lifeline and keeps time.
+ * loop; it also serves the gate, holds the endpoint's lifeline and keeps time.
  */
 #ifndef CUDASHM_LINK_DOOR_H
 #define CUDASHM_LINK_DOOR_H
 
-#include "link/address.h"
+#include "link/gate.h"
 #include "mem/owner.h"
 
 #define CUDASHM_TICK_MS 250
@@ -39,6 +39,7 @@ struct cudashm_door {
 	int page_fd;
 	int listener;
 	int epoll;
+	struct cudashm_gate *gate;
 
 	pthread_t thread;
 	_Atomic bool stopping;
@@ -55,7 +56,8 @@ struct cudashm_door {
 };
 
 int cudashm_door_open(struct cudashm_door *door,
-		      const struct cudashm_address *address);
+		      const struct cudashm_address *address,
+		      struct cudashm_gate *gate);
 void cudashm_door_close(struct cudashm_door *door);
 
 /* Admits, on the calling thread, everybody who has called so far. */

@@ -16,7 +16,8 @@
 #define ALWAYS_POLLED 8
 
 int cudashm_link_open(struct cudashm_link *link,
-		      const struct cudashm_address *address)
+		      const struct cudashm_address *address,
+		      struct cudashm_gate *gate, struct cudashm_gpus *gpus)
 {
 	int error = cudashm_owner_hold_own();
 
@@ -27,7 +28,8 @@ int cudashm_link_open(struct cudashm_link *link,
 	dlist_init(&link->calling);
 	for (size_t i = 0; i < ARRAY_SIZE(link->parked); i++)
 		dlist_init(&link->parked[i]);
-	error = cudashm_door_open(&link->door, address);
+	cudashm_network_init(&link->network, gate, &link->door.address, gpus);
+	error = cudashm_door_open(&link->door, address, gate);
 	if (error)
 		cudashm_owner_release_own();
 	return error;
@@ -41,6 +43,7 @@ void cudashm_link_announce_close(struct cudashm_link *link)
 void cudashm_link_close(struct cudashm_link *link)
 {
 	cudashm_door_close(&link->door);
+	cudashm_network_close(&link->network);
 	cudashm_owner_release_own();
 }
 

@@ -1,16 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The link to peers on this node. It carries frames in order, and knows nothing
- * of what they mean.
+ * The link to peers. It carries frames in order, and knows nothing of what they
+ * mean.
  *
  * A channel is our side of one peer: a ring that we write and a ring that we
  * read. Each is made by its writer at its first frame, so two sides that start
- * at once have nothing to settle.
+ * at once have nothing to settle. For a peer on another node, a channel has a
+ * remote instead of rings.
  */
 #ifndef CUDASHM_LINK_LINK_H
 #define CUDASHM_LINK_LINK_H
 
 #include "link/door.h"
+#include "link/remote.h"
 #include "link/ring.h"
 
 /* A frame of up to this size needs no cudashm_channel_piece_size first. */
@@ -18,6 +20,7 @@
 
 struct cudashm_link {
 	struct cudashm_door door;
+	struct cudashm_network network;
 
 	/* Channels whose rings are read at every poll. */
 	struct dlist_entry polled;
@@ -35,6 +38,7 @@ struct cudashm_link {
 
 struct cudashm_channel {
 	struct cudashm_ring_writer out;
+	struct cudashm_remote *remote;
 	struct cudashm_ring_reader in;
 	struct cudashm_link *link;
 	/* On link->polled or a parked list, while there is a ring to read. */
@@ -61,8 +65,10 @@ struct cudashm_channel {
 	struct cudashm_address address;
 };
 
+/* Reaches other nodes if `gate` is bound. `gpus` helps to choose a NIC. */
 int cudashm_link_open(struct cudashm_link *link,
-		      const struct cudashm_address *address);
+		      const struct cudashm_address *address,
+		      struct cudashm_gate *gate, struct cudashm_gpus *gpus);
 /* Tells peers that the channels we now leave are no sign of a death. */
 void cudashm_link_announce_close(struct cudashm_link *link);
 /* All channels must have been closed. */
@@ -105,16 +111,16 @@ void cudashm_channel_close(struct cudashm_channel *channel);
 int cudashm_channel_status(struct cudashm_channel *channel);
 /* The same, of a ring's writer alone. */
 int cudashm_visitor_status(const struct cudashm_visitor *visitor);
-/* To be called at each tick. */
+/* To be called at each tick, and more often if need be. */
 void cudashm_channel_maintain(struct cudashm_channel *channel);
 
 static inline bool
 cudashm_channel_is_open(const struct cudashm_channel *channel)
 {
-	return channel->out.control || channel->in.control;
+	return channel->out.control || channel->in.control || channel->remote;
 }
 
-/* Makes sure that there is a ring to write. May return -FI_EAGAIN. */
+/* Makes sure of a ring to write, or a remote. May return -FI_EAGAIN. */
 int cudashm_channel_connect(struct cudashm_channel *channel);
 
 void *cudashm_channel_make_room(struct cudashm_channel *channel, size_t size);
@@ -155,6 +161,10 @@ CUDASHM_HOT void cudashm_channel_prepare(struct cudashm_channel *channel,
 CUDASHM_HOT void cudashm_channel_commit(struct cudashm_channel *channel,
 					size_t size)
 {
+	if (OFI_UNLIKELY(channel->remote != NULL)) {
+		cudashm_remote_commit(channel->remote, size);
+		return;
+	}
 	cudashm_ring_commit(&channel->out, size);
 	cudashm_channel_prepare(channel, size);
 	atomic_signal_fence(memory_order_seq_cst);
@@ -177,6 +187,14 @@ size_t cudashm_channel_piece_size(struct cudashm_channel *channel,
 /* Asks for a wake-up when the peer makes room. Follow with another try. */
 void cudashm_channel_await_room(struct cudashm_channel *channel);
 
+/* Changes whenever we write a frame. */
+static inline uint32_t
+cudashm_channel_written(const struct cudashm_channel *channel)
+{
+	return channel->remote ? channel->remote->committed :
+				 channel->out.sequence;
+}
+
 /* Changes whenever the peer reads or writes a frame. */
 uint64_t cudashm_channel_pulse(struct cudashm_channel *channel);
 
@@ -187,7 +205,9 @@ void cudashm_channel_set_congested(struct cudashm_channel *channel,
 CUDASHM_HOT uint32_t cudashm_channel_objections(struct cudashm_channel *channel)
 {
 	if (OFI_UNLIKELY(!channel->out.control))
-		return 0;
+		return channel->remote && channel->remote->congested ?
+			       CUDASHM_RING_CONGESTED :
+			       0;
 	return cudashm_load(&channel->out.control->to_writer) &
 	       (CUDASHM_RING_CONGESTED | CUDASHM_RING_GONE);
 }

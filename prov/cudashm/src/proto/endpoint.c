@@ -27,6 +27,7 @@ int cudashm_ep_init(struct cudashm_ep *ep)
 	pthread_mutex_init(&ep->lock, NULL);
 	dlist_init(&ep->backlogged);
 	dlist_init(&ep->copying);
+	dlist_init(&ep->awaiting_carrier);
 	dlist_init(&ep->claimed);
 	dlist_init(&ep->region_users);
 	dlist_init(&ep->gpus.engines);
@@ -36,6 +37,7 @@ int cudashm_ep_init(struct cudashm_ep *ep)
 		cudashm_matcher_init(&ep->matchers[i]);
 	ep->gpus.stats = &ep->stats;
 	ep->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
+	cudashm_gate_init(&ep->gate);
 	cudashm_peers_init(ep);
 	return 0;
 }
@@ -43,7 +45,8 @@ int cudashm_ep_init(struct cudashm_ep *ep)
 int cudashm_ep_enable(struct cudashm_ep *ep,
 		      const struct cudashm_address *address)
 {
-	const int error = cudashm_link_open(&ep->link, address);
+	const int error = cudashm_link_open(&ep->link, address, &ep->gate,
+					    &ep->gpus);
 
 	cudashm_gpu_prepare();
 	ep->enabled = !error;
@@ -69,6 +72,7 @@ void cudashm_ep_cleanup(struct cudashm_ep *ep)
 	cudashm_gpus_close(&ep->gpus);
 	if (ep->enabled)
 		cudashm_link_close(&ep->link);
+	cudashm_gate_close(&ep->gate);
 	for (size_t i = 0; i < ARRAY_SIZE(ep->matchers); i++)
 		cudashm_matcher_cleanup(&ep->matchers[i]);
 	destroy_pools(ep);

@@ -18,11 +18,14 @@
 enum cudashm_timer {
 	CUDASHM_TIMER_TAKE_BY_CMA,
 	CUDASHM_TIMER_TAKE_BY_GPU,
+	CUDASHM_TIMER_PUSH_NOW,
 	CUDASHM_TIMER_PUSH_SOON,
 	CUDASHM_TIMER_PUSH_LATE,
 	CUDASHM_TIMER_AWAIT_RELAY,
 	CUDASHM_TIMERS,
 };
+
+struct cudashm_cursor;
 
 struct cudashm_ep {
 	struct util_ep util;
@@ -51,6 +54,12 @@ struct cudashm_ep {
 	/* Requests that wait for the default stream. */
 	size_t awaiting_order;
 
+	/* Peers with operations that wait for the carrier. */
+	struct dlist_entry awaiting_carrier;
+	/* The carrier's latest rest, in polls, and when that began. */
+	uint32_t carrier_rest;
+	uint64_t carrier_polled;
+
 	uint32_t polls;
 	uint32_t idle_polls;
 	uint32_t idle_polls_per_yield;
@@ -70,6 +79,7 @@ struct cudashm_ep {
 
 	struct fi_cudashm_stats stats;
 	struct cudashm_link link;
+	struct cudashm_gate gate;
 	struct cudashm_gpus gpus;
 	struct dlist_entry peers;
 	struct ofi_rbmap peers_by_address;
@@ -113,14 +123,22 @@ struct cudashm_peer {
 	size_t staged_out;
 	struct dlist_entry starved;
 
+	/* On another node: sends whose frames have yet to depart, in order. */
+	struct dlist_entry departing;
+	/* Bulk transfers that the carrier had no room for. */
+	struct dlist_entry awaiting_room;
+	/* On ep->awaiting_carrier, while either list is in use. */
+	struct dlist_entry awaiting;
+
 	/* The channel's pulse, and when we saw it change. */
 	uint64_t pulse;
 	uint64_t pulse_time;
 	struct dlist_entry entry;
 };
 
-/* What each entry of the address vector holds beside the address. */
+/* What each entry of the address vector holds beside the identity. */
 struct cudashm_av_context {
+	struct cudashm_address address;
 	/* The entry's index, unless the user gave it an ID. */
 	fi_addr_t source;
 };
@@ -159,7 +177,14 @@ int cudashm_progress_arm(struct cudashm_ep *ep);
 void cudashm_progress_rouse(struct cudashm_ep *ep);
 /* Handles up to `budget` frames. Returns -FI_EAGAIN if one must wait. */
 int cudashm_progress_peer(struct cudashm_peer *peer, size_t budget);
+/* Returns 0, -FI_EAGAIN to see the frame again later, or -FI_EIO. */
+int cudashm_progress_frame(struct cudashm_peer *peer,
+			   struct cudashm_cursor *cursor);
 
+/* NULL for want of memory. */
+struct cudashm_peer *
+cudashm_peer_find_or_create(struct cudashm_ep *ep,
+			    const struct cudashm_address *address);
 struct cudashm_peer *cudashm_peer_resolve(struct cudashm_ep *ep,
 					  fi_addr_t fi_addr);
 

@@ -115,7 +115,7 @@ int cudashm_message_arrive(struct cudashm_op *op)
 		return -FI_EAGAIN;
 
 	if (!eager && request->flags & CUDASHM_FLAG_IMPATIENT) {
-		op->shared = true;
+		op->shared = !peer->channel.remote;
 		dlist_insert_tail(&op->listed, &peer->impatient);
 	}
 	if (receive) {

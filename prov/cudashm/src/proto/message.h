@@ -48,7 +48,8 @@ CUDASHM_HOT bool cudashm_message_send_short(struct cudashm_ep *ep,
 	struct cudashm_short_frame *frame;
 	size_t length;
 
-	if (!peer || !dlist_empty(&peer->requests) ||
+	/* A send to another node completes only when its frame has left. */
+	if (!peer || peer->channel.remote || !dlist_empty(&peer->requests) ||
 	    post->flags &
 		    (FI_FENCE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) ||
 	    cudashm_channel_objections(&peer->channel) ||

@@ -2,6 +2,7 @@
 /* An operation's life, and the FIN that ends it. */
 #include "proto/op.h"
 
+#include "proto/bulk.h"
 #include "proto/request.h"
 #include "proto/stream.h"
 #include "proto/transfer.h"
@@ -93,6 +94,8 @@ void cudashm_op_advance(struct cudashm_op *op)
 		if (!op->ended)
 			return;
 		cudashm_stream_cancel(op);
+		if (op->window_count)
+			cudashm_bulk_conceal(op);
 		cudashm_op_report(op);
 		cudashm_op_finish(op);
 	} else if (!op->ended && op->settled == op->length &&
@@ -118,6 +121,7 @@ void cudashm_op_abandon(struct cudashm_op *op, int error)
 		op->peer->outstanding++;
 	}
 	cudashm_stream_cancel(op);
+	cudashm_bulk_conceal(op);
 	cudashm_op_forgive(op, op->owed);
 	op->wants_fin = false;
 	if (op->finished) {

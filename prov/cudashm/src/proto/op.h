@@ -83,6 +83,9 @@ struct cudashm_op {
 	/* Initiator: why it could not move its share in the way asked. */
 	int refusal;
 	unsigned int gpu_pending;
+	/* With another node: copies under way, and spans exposed. */
+	uint8_t bulk_pending;
+	uint8_t window_count;
 
 	/* Bytes to move; those that this side has claimed; those settled. */
 	size_t length;
@@ -109,12 +112,14 @@ struct cudashm_op {
 	void *context;
 	uint64_t completion_flags;
 	uint64_t deadline;
+	/* Initiator: how many frames must have departed for it to complete. */
+	uint64_t departure;
 
 	/* On peer->ops. */
 	struct dlist_entry entry;
 	/* On peer->requests or peer->replies, while it owes. */
 	struct dlist_entry queue;
-	/* On ep->copying, a timer or peer->starved, if any. */
+	/* On ep->copying, a timer or a list of the peer's that waits. */
 	struct dlist_entry work;
 	/* On peer->impatient or ep->region_users, if any. */
 	struct dlist_entry listed;
@@ -126,6 +131,7 @@ struct cudashm_op {
 	struct cudashm_buffer own;
 	struct cudashm_buffer remote;
 	struct cudashm_gpu_wait copy;
+	struct cudashm_window *windows[CUDASHM_IOV_LIMIT];
 	union {
 		struct cudashm_unexpected unexpected;
 		struct cudashm_region *regions[CUDASHM_IOV_LIMIT];

@@ -79,6 +79,8 @@ void cudashm_outbox_flush(struct cudashm_peer *peer)
 	error = write_all(&peer->replies, write_reply);
 	if (!write_all(&peer->requests, cudashm_request_write) && !error)
 		dlist_remove_init(&peer->backlogged);
+	if (peer->channel.remote)
+		cudashm_network_flush(&peer->ep->link.network);
 }
 
 void cudashm_outbox_flush_all(struct cudashm_ep *ep)

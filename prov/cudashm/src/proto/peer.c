@@ -3,18 +3,19 @@
  * Peers: finding them by address, taking them in, and losing them. A peer is
  * known by its address, whether or not the address vector has it.
  */
+#include "proto/internode.h"
 #include "proto/receive.h"
 
 /* How long a close waits for a peer that has stopped or is not polling. */
 #define VISIT_PATIENCE (2000 * CUDASHM_MS)
 #define REPLY_PATIENCE (1000 * CUDASHM_MS)
+#define DEPARTURE_PATIENCE (2000 * CUDASHM_MS)
 
 static int compare_addresses(struct ofi_rbmap *map, void *key, void *data)
 {
 	const struct cudashm_peer *peer = data;
 
-	return memcmp(key, &peer->channel.address,
-		      sizeof(peer->channel.address));
+	return cudashm_address_compare(key, &peer->channel.address);
 }
 
 void cudashm_peers_init(struct cudashm_ep *ep)
@@ -32,8 +33,9 @@ static struct cudashm_peer *find(struct cudashm_ep *ep,
 	return node ? node->data : NULL;
 }
 
-static struct cudashm_peer *
-find_or_create(struct cudashm_ep *ep, const struct cudashm_address *address)
+struct cudashm_peer *
+cudashm_peer_find_or_create(struct cudashm_ep *ep,
+			    const struct cudashm_address *address)
 {
 	struct cudashm_peer *peer = find(ep, address);
 
@@ -56,6 +58,9 @@ find_or_create(struct cudashm_ep *ep, const struct cudashm_address *address)
 	dlist_init(&peer->ops);
 	dlist_init(&peer->impatient);
 	dlist_init(&peer->starved);
+	dlist_init(&peer->departing);
+	dlist_init(&peer->awaiting_room);
+	dlist_init(&peer->awaiting);
 	dlist_insert_tail(&peer->entry, &ep->peers);
 	return peer;
 }
@@ -100,9 +105,13 @@ CUDASHM_COLD struct cudashm_peer *cudashm_peer_resolve(struct cudashm_ep *ep,
 			     fi_addr);
 		return NULL;
 	}
-	peer = grow_table(ep, fi_addr) ? find_or_create(ep, &address) : NULL;
+	peer = grow_table(ep, fi_addr) ?
+		       cudashm_peer_find_or_create(ep, &address) :
+		       NULL;
 	if (!peer)
 		return NULL;
+	/* The same endpoint, but perhaps by a newer route. */
+	peer->channel.address = address;
 	ep->peer_table[fi_addr] = peer;
 	peer->references++;
 	return peer;
@@ -111,25 +120,30 @@ CUDASHM_COLD struct cudashm_peer *cudashm_peer_resolve(struct cudashm_ep *ep,
 bool cudashm_av_get(struct util_av *av, fi_addr_t fi_addr,
 		    struct cudashm_address *address)
 {
+	const struct cudashm_av_context *context;
 	bool found;
 
 	ofi_genlock_lock(&av->lock);
 	found = fi_addr < av->av_entry_pool->entry_cnt &&
 		ofi_bufpool_ibuf_is_valid(av->av_entry_pool, fi_addr);
-	if (found)
-		memcpy(address, ofi_av_get_addr(av, fi_addr), sizeof(*address));
+	if (found) {
+		context = ofi_av_addr_context(av, fi_addr);
+		*address = context->address;
+	}
 	ofi_genlock_unlock(&av->lock);
 	return found;
 }
 
 bool cudashm_peer_identify(struct cudashm_peer *peer)
 {
+	const struct cudashm_address identity =
+		cudashm_address_identity(&peer->channel.address);
 	struct util_av *av = peer->ep->util.av;
 	const struct cudashm_av_context *context;
 	fi_addr_t fi_addr;
 
 	ofi_genlock_lock(&av->lock);
-	fi_addr = ofi_av_lookup_fi_addr_unsafe(av, &peer->channel.address);
+	fi_addr = ofi_av_lookup_fi_addr_unsafe(av, &identity);
 	if (fi_addr != FI_ADDR_NOTAVAIL) {
 		context = ofi_av_addr_context(av, fi_addr);
 		peer->source = context->source;
@@ -170,16 +184,6 @@ static void await_visits(struct cudashm_peer *peer, uint64_t deadline)
 	}
 }
 
-void cudashm_peers_await_visits(struct cudashm_ep *ep)
-{
-	const uint64_t deadline = cudashm_now_ns() + VISIT_PATIENCE;
-	struct cudashm_peer *peer;
-
-	cudashm_ep_finish_gpu_work(ep);
-	dlist_foreach_container(&ep->peers, struct cudashm_peer, peer, entry)
-		await_visits(peer, deadline);
-}
-
 /* Fails everything that needs the peer. Messages that are whole stay. */
 static void drop(struct cudashm_peer *peer, int error, uint64_t deadline)
 {
@@ -195,6 +199,7 @@ static void drop(struct cudashm_peer *peer, int error, uint64_t deadline)
 				     next)
 		cudashm_op_abandon(op, error);
 	dlist_remove_init(&peer->backlogged);
+	dlist_remove_init(&peer->awaiting);
 	cudashm_channel_close(&peer->channel);
 	peer->error = 0;
 	peer->cma_refused = false;
@@ -223,6 +228,42 @@ static bool lose(struct cudashm_peer *peer, int error)
 	return true;
 }
 
+static bool is_copying_in_vain(struct cudashm_peer *peer)
+{
+	struct cudashm_op *op;
+
+	dlist_foreach_container(&peer->ops, struct cudashm_op, op, entry) {
+		if (op->status && op->bulk_pending)
+			return true;
+	}
+	return false;
+}
+
+/* Only the end of its connection stops a copy that the carrier has begun. */
+static void await_aborted_copies(struct cudashm_peer *peer, uint64_t deadline)
+{
+	while (is_copying_in_vain(peer)) {
+		if (cudashm_now_ns() > deadline)
+			lose(peer, -FI_ECONNABORTED);
+		else if (!cudashm_internode_progress(peer->ep))
+			sched_yield();
+	}
+}
+
+void cudashm_peers_await_visits(struct cudashm_ep *ep)
+{
+	const uint64_t deadline = cudashm_now_ns() + VISIT_PATIENCE;
+	struct cudashm_peer *peer;
+
+	cudashm_ep_finish_gpu_work(ep);
+	dlist_foreach_container(&ep->peers, struct cudashm_peer, peer, entry) {
+		if (peer->channel.remote)
+			await_aborted_copies(peer, deadline);
+		else
+			await_visits(peer, deadline);
+	}
+}
+
 static int status_of(struct cudashm_peer *peer)
 {
 	if (peer->error == -FI_EIO)
@@ -232,12 +273,13 @@ static int status_of(struct cudashm_peer *peer)
 
 static bool admit(struct cudashm_ep *ep, struct cudashm_arrival *arrival)
 {
-	struct cudashm_peer *peer = find_or_create(ep, &arrival->address);
+	struct cudashm_peer *peer =
+		cudashm_peer_find_or_create(ep, &arrival->address);
 
 	if (!peer)
 		return false;
 	/* A second ring, or a live ring from a dead peer, is a successor's. */
-	if ((peer->channel.in.control ||
+	if ((peer->channel.in.control || peer->channel.remote ||
 	     (status_of(peer) && !cudashm_visitor_status(&arrival->visitor))) &&
 	    !lose(peer, status_of(peer) ?: -FI_ECONNRESET))
 		return false;
@@ -294,20 +336,37 @@ static bool owes_fin(struct cudashm_peer *peer)
 	return false;
 }
 
+/* What our user has seen succeed must neither fail at the peer nor be lost. */
+static void take_leave(struct cudashm_peer *peer, uint64_t start)
+{
+	struct cudashm_remote *remote = peer->channel.remote;
+
+	if (!remote) {
+		while (owes_fin(peer) && !status_of(peer) &&
+		       cudashm_now_ns() < start + REPLY_PATIENCE)
+			cudashm_outbox_flush(peer);
+		return;
+	}
+	do {
+		if (owes_fin(peer))
+			cudashm_outbox_flush(peer);
+		cudashm_internode_linger(peer->ep);
+	} while ((owes_fin(peer) || cudashm_remote_is_sending(remote)) &&
+		 !cudashm_remote_is_gone(remote) &&
+		 cudashm_now_ns() < start + DEPARTURE_PATIENCE);
+}
+
 void cudashm_peers_close(struct cudashm_ep *ep)
 {
-	const uint64_t deadline = cudashm_now_ns() + REPLY_PATIENCE;
+	const uint64_t start = cudashm_now_ns();
 	struct dlist_entry *next, *next_op;
 	struct cudashm_peer *peer;
 	struct cudashm_op *op;
 
 	dlist_foreach_container(&ep->peers, struct cudashm_peer, peer, entry) {
-		/* What our user has seen succeed must not fail at the
-		 * initiator. */
-		while (owes_fin(peer) && !status_of(peer) &&
-		       cudashm_now_ns() < deadline)
-			cudashm_outbox_flush(peer);
-		drop(peer, -FI_ECANCELED, deadline + VISIT_PATIENCE);
+		take_leave(peer, start);
+		drop(peer, -FI_ECANCELED,
+		     start + REPLY_PATIENCE + VISIT_PATIENCE);
 	}
 	dlist_foreach_container_safe(&ep->peers, struct cudashm_peer, peer,
 				     entry, next) {

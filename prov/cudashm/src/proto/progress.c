@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The polling loop, and deciding when it may sleep. */
+#include "proto/internode.h"
 #include "proto/message.h"
 #include "proto/stream.h"
 #include "proto/transfer.h"
@@ -23,7 +24,6 @@
 #define YIELD_OFTEN 16
 #define CONTENDED_YIELD (5 * CUDASHM_US)
 
-/* Returns 0, -FI_EAGAIN to see the frame again later, or -FI_EIO. */
 CUDASHM_HOT int handle(struct cudashm_peer *peer, struct cudashm_cursor *cursor)
 {
 	struct cudashm_frame frame;
@@ -51,6 +51,12 @@ CUDASHM_HOT int handle(struct cudashm_peer *peer, struct cudashm_cursor *cursor)
 	default:
 		return -FI_EIO;
 	}
+}
+
+int cudashm_progress_frame(struct cudashm_peer *peer,
+			   struct cudashm_cursor *cursor)
+{
+	return handle(peer, cursor);
 }
 
 int cudashm_progress_peer(struct cudashm_peer *peer, size_t budget)
@@ -92,6 +98,18 @@ CUDASHM_HOT bool read_rings(struct cudashm_ep *ep)
 	return found;
 }
 
+CUDASHM_HOT bool read_network(struct cudashm_ep *ep)
+{
+	struct cudashm_network *network = &ep->link.network;
+
+	if (network->rest) {
+		network->rest--;
+		return false;
+	}
+	return ep->staged_in < STAGED_IN_LIMIT &&
+	       cudashm_internode_progress(ep);
+}
+
 /* Work that no frame from a peer will prompt. */
 CUDASHM_HOT bool has_own_work(struct cudashm_ep *ep)
 {
@@ -115,6 +133,7 @@ static void answer_bells(struct cudashm_ep *ep)
 	if (!cudashm_link_answer_bells(&ep->link))
 		return;
 	cudashm_peers_admit(ep);
+	cudashm_internode_admit(ep);
 	ep->peers_suspect |= cudashm_link_ticked(&ep->link);
 }
 
@@ -137,6 +156,8 @@ bool cudashm_progress(struct cudashm_ep *ep)
 	if (OFI_UNLIKELY(cudashm_link_has_bells(&ep->link)))
 		answer_bells(ep);
 	found = read_rings(ep);
+	if (ep->link.network.carrier)
+		found |= read_network(ep);
 	if (has_own_work(ep))
 		do_own_work(ep);
 	if (!dlist_empty(&ep->backlogged))
@@ -151,28 +172,35 @@ bool cudashm_progress(struct cudashm_ep *ep)
 	return found;
 }
 
-int cudashm_progress_arm(struct cudashm_ep *ep)
+/* Whether every frame that we owe waits for room, of which we shall hear. */
+static bool is_held_up(struct cudashm_ep *ep)
 {
 	struct cudashm_peer *peer;
 
-	if (has_own_work(ep) || !cudashm_link_arm(&ep->link))
-		return -FI_EAGAIN;
 	dlist_foreach_container(&ep->backlogged, struct cudashm_peer, peer,
 				backlogged) {
-		const uint32_t written = peer->channel.out.sequence;
+		struct cudashm_channel *channel = &peer->channel;
+		const uint32_t written = cudashm_channel_written(channel);
 
-		if (peer->channel.out.control) {
-			cudashm_channel_await_room(&peer->channel);
-			cudashm_outbox_flush(peer);
-		}
-		if (written != peer->channel.out.sequence || has_own_work(ep) ||
-		    !peer->channel.out.control ||
-		    dlist_empty(&peer->backlogged)) {
-			cudashm_link_wake(&ep->link);
-			return -FI_EAGAIN;
-		}
+		if (!channel->out.control && !channel->remote)
+			return false;
+		cudashm_channel_await_room(channel);
+		cudashm_outbox_flush(peer);
+		if (written != cudashm_channel_written(channel) ||
+		    has_own_work(ep) || dlist_empty(&peer->backlogged))
+			return false;
 	}
-	return 0;
+	return true;
+}
+
+int cudashm_progress_arm(struct cudashm_ep *ep)
+{
+	if (has_own_work(ep) || !cudashm_link_arm(&ep->link))
+		return -FI_EAGAIN;
+	if (is_held_up(ep) && cudashm_internode_arm(ep))
+		return 0;
+	cudashm_link_wake(&ep->link);
+	return -FI_EAGAIN;
 }
 
 void cudashm_progress_rouse(struct cudashm_ep *ep)

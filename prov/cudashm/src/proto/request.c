@@ -3,6 +3,8 @@
 #include "proto/request.h"
 
 #include "proto/atomic.h"
+#include "proto/bulk.h"
+#include "proto/internode.h"
 #include "proto/message.h"
 #include "proto/rma.h"
 #include "proto/stream.h"
@@ -135,6 +137,14 @@ int cudashm_request_prepare(struct cudashm_ep *ep,
 	return 0;
 }
 
+/* A small read into host memory can only come back through the ring. */
+static bool describes_buffer(const struct cudashm_op *op)
+{
+	return !(op->request.flags & CUDASHM_FLAG_EAGER) &&
+	       (op->source || op->length > cudashm_params.eager_limit ||
+		cudashm_buffer_on_device(op->buffer));
+}
+
 int cudashm_request_submit(struct cudashm_op *op, uint64_t flags, bool eager)
 {
 	struct cudashm_peer *peer = op->peer;
@@ -150,6 +160,9 @@ int cudashm_request_submit(struct cudashm_op *op, uint64_t flags, bool eager)
 	}
 	op->fenced = flags & FI_FENCE;
 	op->length = op->request.length;
+	if (peer->channel.remote && describes_buffer(op) &&
+	    !(op->request.flags & CUDASHM_FLAG_IMPATIENT))
+		cudashm_bulk_expose(op);
 	peer->request_count++;
 	cudashm_op_owe(op, CUDASHM_OWES_REQUEST);
 	/* Before any reply can take the room that can_inject found. */
@@ -201,7 +214,7 @@ static bool is_quicker_by_cma(struct cudashm_op *op)
 	return op->own.length >= CUDASHM_MIN_TUNED_SEND &&
 	       op->request.kind == CUDASHM_KIND_MESSAGE &&
 	       cudashm_params.host_copy == CUDASHM_HOST_COPY_AUTO &&
-	       !op->peer->cma_refused &&
+	       !op->peer->cma_refused && !op->peer->channel.remote &&
 	       cudashm_tuner_pace(&op->peer->ep->send_tuner, op->own.length) ==
 		       CUDASHM_WAY_CMA;
 }
@@ -241,14 +254,11 @@ int cudashm_request_post(struct cudashm_ep *ep, const struct cudashm_post *post,
 	return result;
 }
 
-/* A small read into host memory can only come back through the ring. */
 static size_t spans_to_send(const struct cudashm_op *op)
 {
-	if (op->request.flags & CUDASHM_FLAG_EAGER ||
-	    (!op->source && op->length <= cudashm_params.eager_limit &&
-	     !cudashm_buffer_on_device(op->buffer)))
+	if (!describes_buffer(op))
 		return 0;
-	return op->buffer->count;
+	return op->peer->channel.remote ? op->window_count : op->buffer->count;
 }
 
 static size_t header_size(const struct cudashm_op *op)
@@ -295,7 +305,10 @@ static void put_header(char *to, const struct cudashm_op *op)
 	for (size_t i = 0; i < request->region_count; i++)
 		to = mempcpy(to, &request->regions[i],
 			     sizeof(*request->regions));
-	cudashm_put_spans(to, op->buffer, span_count);
+	if (op->window_count)
+		cudashm_bulk_put_spans(to, op);
+	else
+		cudashm_put_spans(to, op->buffer, span_count);
 }
 
 static int write_frame(struct cudashm_op *op, size_t payload)
@@ -332,6 +345,14 @@ bool cudashm_request_end_order(struct cudashm_op *op, bool give_up)
 	return !op->order.event;
 }
 
+/* To another node a push is certain, so none may pile up behind the stages. */
+static bool must_await_stages(const struct cudashm_op *op)
+{
+	return op->peer->channel.remote &&
+	       op->request.flags & CUDASHM_FLAG_IMPATIENT &&
+	       !dlist_empty(&op->peer->starved);
+}
+
 int cudashm_request_write(struct cudashm_op *op)
 {
 	struct cudashm_peer *peer = op->peer;
@@ -342,7 +363,7 @@ int cudashm_request_write(struct cudashm_op *op)
 				     cudashm_channel_piece_size(&peer->channel,
 								payload);
 
-	if ((op->fenced && peer->outstanding) ||
+	if ((op->fenced && peer->outstanding) || must_await_stages(op) ||
 	    !cudashm_request_end_order(op, false))
 		return -FI_EAGAIN;
 	do {
@@ -353,7 +374,11 @@ int cudashm_request_write(struct cudashm_op *op)
 	peer->request_count--;
 	peer->outstanding++;
 	cudashm_op_forgive(op, CUDASHM_OWES_REQUEST);
-	if (eager && !(op->request.flags & CUDASHM_FLAG_WANTS_FIN))
+	if (!eager || op->request.flags & CUDASHM_FLAG_WANTS_FIN)
+		return 0;
+	if (peer->channel.remote)
+		cudashm_internode_depart(op);
+	else
 		cudashm_op_conclude(op, 0);
 	return 0;
 }

@@ -6,6 +6,7 @@
 #include "proto/stream.h"
 
 #include "proto/claim.h"
+#include "proto/internode.h"
 #include "proto/message.h"
 
 /* Enough to keep the GPU ahead of the ring. */
@@ -287,8 +288,12 @@ int cudashm_stream_write(struct cudashm_op *op)
 	if (op->status && !op->gpu_pending)
 		give_up(op);
 	if (op->unasked && op->settled == op->length &&
-	    !(op->request.flags & CUDASHM_FLAG_WANTS_FIN))
-		cudashm_op_report(op);
+	    !(op->request.flags & CUDASHM_FLAG_WANTS_FIN)) {
+		if (op->peer->channel.remote)
+			cudashm_internode_depart(op);
+		else
+			cudashm_op_report(op);
+	}
 	cudashm_op_advance(op);
 	return 0;
 }

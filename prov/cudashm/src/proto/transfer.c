@@ -2,6 +2,7 @@
 /* The target's plan, the ANSWER and DONE frames, and the timers. */
 #include "proto/transfer.h"
 
+#include "proto/bulk.h"
 #include "proto/claim.h"
 #include "proto/copier.h"
 #include "proto/direct.h"
@@ -17,6 +18,8 @@ static const uint64_t delays[CUDASHM_TIMERS] = {
 	[CUDASHM_TIMER_TAKE_BY_CMA] = 20 * CUDASHM_US,
 	/* Longer, because taking over costs two context switches of 145 us. */
 	[CUDASHM_TIMER_TAKE_BY_GPU] = 50 * CUDASHM_US,
+	/* Another node cannot take the bytes by itself. */
+	[CUDASHM_TIMER_PUSH_NOW] = 0,
 	[CUDASHM_TIMER_PUSH_SOON] = 20 * CUDASHM_US,
 	/* So does pushing from a GPU, and ranks that share one are late by
 	   turns. */
@@ -34,6 +37,11 @@ static void set_timer(struct cudashm_op *op, enum cudashm_timer timer)
 
 void cudashm_transfer_offer(struct cudashm_op *op)
 {
+	if (op->peer->channel.remote) {
+		if (op->request.flags & CUDASHM_FLAG_IMPATIENT)
+			set_timer(op, CUDASHM_TIMER_PUSH_NOW);
+		return;
+	}
 	cudashm_claim_open(op);
 	if (cudashm_buffer_on_device(op->buffer))
 		cudashm_copier_note_offer(op->peer);
@@ -47,7 +55,8 @@ void cudashm_transfer_offer(struct cudashm_op *op)
 void cudashm_transfer_ask(struct cudashm_op *op, enum cudashm_way way)
 {
 	op->way = way;
-	op->shared = op->answered = true;
+	op->shared = !op->peer->channel.remote;
+	op->answered = true;
 	cudashm_op_owe(op, CUDASHM_OWES_ANSWER);
 }
 
@@ -154,14 +163,24 @@ static void plan(struct cudashm_op *op)
 	plan_stream(op, by_cma);
 }
 
+/* An impatient initiator is pushing the bytes already. */
+static void plan_between_nodes(struct cudashm_op *op)
+{
+	if (!(op->request.flags & CUDASHM_FLAG_IMPATIENT) &&
+	    !cudashm_bulk_begin(op))
+		plan_stream(op, false);
+}
+
 void cudashm_transfer_begin(struct cudashm_op *op)
 {
-	if (op->length && !op->status) {
+	if (!op->length || op->status) {
+		op->settled = op->length;
+		cudashm_op_advance(op);
+	} else if (op->peer->channel.remote) {
+		plan_between_nodes(op);
+	} else {
 		plan(op);
-		return;
 	}
-	op->settled = op->length;
-	cudashm_op_advance(op);
 }
 
 bool cudashm_transfer_end(struct cudashm_op *op)
@@ -190,9 +209,15 @@ void cudashm_transfer_abort(struct cudashm_op *op, int error)
 
 	cudashm_op_fail(op, error);
 	dlist_remove_init(&op->work);
+	if (op->window_count) {
+		cudashm_bulk_abort(op);
+		return;
+	}
+	/* Another node's pushes cannot be stopped, and are dropped instead. */
 	if (op->streaming)
 		cudashm_op_owe(op, CUDASHM_OWES_DATA);
-	else if (!(op->request.flags & CUDASHM_FLAG_EAGER))
+	else if (!(op->request.flags & CUDASHM_FLAG_EAGER) &&
+		 !op->peer->channel.remote)
 		op->settled += cudashm_claim(op, op->length, &offset);
 	cudashm_op_advance(op);
 }
@@ -245,7 +270,7 @@ static bool can_follow(const struct cudashm_op *op,
 		return false;
 	if (answer->way == CUDASHM_WAY_STREAM)
 		return op->source;
-	if (answer->length > op->remote.length)
+	if (op->peer->channel.remote || answer->length > op->remote.length)
 		return false;
 	if (answer->way == CUDASHM_WAY_CMA)
 		return !cudashm_buffer_on_device(op->buffer);
@@ -275,7 +300,7 @@ int cudashm_transfer_on_answer(struct cudashm_peer *peer,
 						   answer.target_generation};
 	op->length = answer.length;
 	op->round = answer.round;
-	op->shared = true;
+	op->shared = !peer->channel.remote;
 	op->claimed = op->settled = frame.flags & CUDASHM_FLAG_FURTHER ?
 					    MIN(op->claimed, op->length) :
 					    0;
@@ -322,7 +347,8 @@ int cudashm_transfer_on_done(struct cudashm_peer *peer,
 
 	if (error || !op)
 		return error;
-	if (!cudashm_take_status(cursor, &done) || !op->shared ||
+	if (!cudashm_take_status(cursor, &done) ||
+	    !(op->shared || peer->channel.remote) ||
 	    done.bytes > op->length - op->settled ||
 	    (refused && (op->way == CUDASHM_WAY_STREAM || op->unasked)))
 		return -FI_EIO;
@@ -345,6 +371,12 @@ int cudashm_transfer_on_done(struct cudashm_peer *peer,
 	return 0;
 }
 
+static void push(struct cudashm_op *op)
+{
+	op->unasked = true;
+	cudashm_op_owe(op, CUDASHM_OWES_DATA);
+}
+
 /* Keeps the promise that a small send needs no matching receive. */
 static void push_unasked(struct cudashm_op *op)
 {
@@ -357,8 +389,8 @@ static void push_unasked(struct cudashm_op *op)
 	if (!dlist_empty(&peer->replies) || !dlist_empty(&peer->starved)) {
 		set_timer(op, CUDASHM_TIMER_PUSH_LATE);
 	} else if (cudashm_claim_all(op)) {
-		op->unasked = peer->receives_late = true;
-		cudashm_op_owe(op, CUDASHM_OWES_DATA);
+		peer->receives_late = true;
+		push(op);
 		cudashm_outbox_flush(peer);
 	}
 }
@@ -396,6 +428,8 @@ static void expire(struct cudashm_op *op, enum cudashm_timer timer,
 	if (timer == CUDASHM_TIMER_PUSH_SOON &&
 	    cudashm_buffer_on_device(op->buffer) && op->peer->outstanding > 1)
 		set_timer(op, CUDASHM_TIMER_PUSH_LATE);
+	else if (timer == CUDASHM_TIMER_PUSH_NOW)
+		push(op);
 	else if (timer == CUDASHM_TIMER_PUSH_SOON ||
 		 timer == CUDASHM_TIMER_PUSH_LATE)
 		push_unasked(op);

@@ -1,0 +1,315 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The link between nodes. Unless the ranks have nodes of their own, they use it
+ * over loopback.
+ */
+#include "topics.h"
+
+#include <arpa/inet.h>
+#include <net/if.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+
+#define BULK (5 * MIB + 3)
+#define FAILURE_DEADLINE_US 10000000
+
+/* Where an address keeps these. */
+#define PORT_AT 4
+#define IPV4_AT 44
+#define TOKEN_AT 48
+
+static void use_network(void)
+{
+	setenv("FI_CUDASHM_LOCAL_LINK", "network", 1);
+}
+
+static struct node *connect_by_network(void)
+{
+	use_network();
+	return node_connect(NULL);
+}
+
+static void require_nodes(void)
+{
+	if (!job_has_nodes())
+		skip("the ranks need nodes of their own");
+}
+
+static void paths(void)
+{
+	struct node *node = connect_by_network();
+	struct fi_cudashm_stats stats =
+		measure(node, node_buffer(node, memory, BULK));
+	const uint64_t read = stats.path[FI_CUDASHM_PATH_NET_READ].bytes;
+	const uint64_t written = stats.path[FI_CUDASHM_PATH_NET_WRITE].bytes;
+	const uint64_t streamed = stats.path[FI_CUDASHM_PATH_STREAM].bytes;
+
+	CHECK_EQ(read + written + streamed, EVERY_WAY * BULK);
+	CHECK(stats.path[FI_CUDASHM_PATH_NET_FRAMES].bytes > streamed);
+	/* Whether device memory must be staged depends on the carrier. */
+	if (memory == MEMORY_HOST || !streamed) {
+		CHECK_EQ(read, 4 * BULK);
+		CHECK_EQ(written, 2 * BULK);
+	}
+	FOR_EACH_SIZE(size, protocol_sizes)
+		pass_every_way(node, node_buffer(node, memory, size));
+}
+
+/* Every pair calls each other before either has polled. */
+static void all_at_once(void)
+{
+	use_network();
+	for (int round = 0; round < 5; round++) {
+		struct node *node = node_connect(NULL);
+		struct buffer *out = buffer_new(memory, 100);
+		struct buffer *in = buffer_new(memory, 100);
+		struct op ops[MAX_RANKS] = {0};
+
+		buffer_fill(out, rank);
+		for (int i = 0; i < rank_count; i++)
+			post_send(node, out, node->peers[i], 0, &ops[i]);
+		barrier_idle();
+		for (int i = 0; i < rank_count; i++) {
+			recv_pattern(node, in, node->peers[i], 0, i);
+			WAIT(&ops[i]);
+		}
+		barrier();
+		node_close(node);
+	}
+}
+
+/* The receiver reads nothing until the sender's process is gone. */
+static void completed_sends_survive(bool killed)
+{
+	struct node *node = connect_by_network();
+	struct buffer *buf = buffer_new(memory, 5000);
+	uint64_t sent[MAX_RANKS], mine = 0;
+	struct op op = {0};
+
+	pass_message(node, buf, 0, EXPECTED);
+	barrier();
+	barrier_idle();
+	/* For as long as sends complete, which fills every buffer on the way.
+	 */
+	for (op.done = rank == 0; op.done; mine += op.done) {
+		op.done = false;
+		buffer_fill(buf, mine);
+		post_send(node, buf, node->other, 0, &op);
+		for (int ms = 0; ms < 200 && !op.done; ms++)
+			progress_for_ms(1);
+		CHECK(!op.done || !op.entry.err);
+	}
+	if (rank == 0 && !killed)
+		node_close(node);
+	job_allgather(&mine, sent, sizeof(mine), NULL);
+	if (killed)
+		job_kill(0);
+	for (uint64_t i = 0; rank == 1 && i < sent[0]; i++)
+		recv_pattern(node, buf, FI_ADDR_UNSPEC, 0, i);
+}
+
+static void survive_close(void)
+{
+	completed_sends_survive(false);
+}
+
+static void survive_kill(void)
+{
+	completed_sends_survive(true);
+}
+
+/* For longer than a dead peer is given. */
+static void stopped_peer(void)
+{
+	struct node *node = connect_by_network();
+	struct buffer *buf = buffer_new(memory, BULK);
+	const pid_t sleeper = job_pid_of(1);
+	struct op op = {0};
+
+	pass_message(node, buf, 0, EXPECTED);
+	barrier();
+	if (rank == 1) {
+		raise(SIGSTOP);
+		recv_pattern(node, buf, node->other, 0, 7);
+		return;
+	}
+	buffer_fill(buf, 7);
+	post_send(node, buf, node->other, 0, &op);
+	progress_for_ms(FAILURE_DEADLINE_US / 1000);
+	CHECK(!op.done);
+	CHECK_OK(kill(sleeper, SIGCONT));
+	WAIT(&op);
+}
+
+static void set_link(bool up)
+{
+	struct ifreq request = {.ifr_name = "eth0"};
+	const int fd = socket(AF_INET, SOCK_DGRAM, 0);
+
+	CHECK_OK(ioctl(fd, SIOCGIFFLAGS, &request));
+	request.ifr_flags = (short)((request.ifr_flags & ~IFF_UP) |
+				    up * IFF_UP);
+	CHECK_OK(ioctl(fd, SIOCSIFFLAGS, &request));
+	close(fd);
+}
+
+/* Rank 2 is cut off in the middle of a message to rank 0. */
+static void downed_link(void)
+{
+	struct node *node = (require_nodes(), node_connect(NULL));
+	struct buffer *buf = buffer_new(memory, 32 * MIB);
+	struct buffer *small = buffer_new(memory, 8);
+	const fi_addr_t far = node->peers[2 - rank];
+	struct op op = {0};
+	uint64_t start;
+
+	if (rank != 1) {
+		(rank ? send_pattern : recv_pattern)(node, small, far, 0, 1);
+		(rank ? post_send : post_recv)(node, buf, far, 0, &op);
+	}
+	/* Each turn moves no more than the sockets hold. */
+	for (int turn = 0; turn < 6; turn++) {
+		if (rank == turn % 2 * 2)
+			progress_for_ms(5);
+		barrier_idle();
+	}
+	if (rank == 2)
+		set_link(false);
+	start = now_us();
+	if (rank != 1) {
+		CHECK(op_wait(&op) != 0);
+		CHECK(now_us() - start < FAILURE_DEADLINE_US);
+	}
+	if (rank != 2)
+		(rank ? recv_pattern : send_pattern)(node, small,
+						     node->peers[!rank], 0, 2);
+	barrier_idle();
+
+	/* The rest of that message must not come after all. */
+	buffer_fill(buf, 3 + rank);
+	if (rank == 2)
+		set_link(true);
+	barrier();
+	if (rank != 1)
+		(rank ? send_pattern : recv_pattern)(
+			node, small, rank ? far : FI_ADDR_UNSPEC, 0, 4);
+	progress_for_ms(500);
+	buffer_check(buf);
+}
+
+/* Rank 0 has the whole address of rank 1 but for one bit of the token. */
+static void wrong_token(void)
+{
+	struct node *node = (use_network(), node_open(NULL));
+	struct address address = node_address_of(node, 1);
+	struct buffer *buf = buffer_new(memory, 8);
+	struct op op = {0};
+
+	if (rank == 0) {
+		address.bytes[TOKEN_AT] ^= 1;
+		post_send(node, buf, node_insert(node, &address), 0, &op);
+		CHECK_EQ(op_wait(&op), FI_EHOSTUNREACH);
+	} else {
+		post_recv(node, buf, FI_ADDR_UNSPEC, 0, &op);
+	}
+	settle();
+	CHECK(!op.done);
+	node_close(node);
+}
+
+static int dial(const struct address *address)
+{
+	struct sockaddr_in to = {.sin_family = AF_INET};
+	const int fd = socket(AF_INET, SOCK_STREAM, 0);
+	uint16_t port;
+
+	memcpy(&port, address->bytes + PORT_AT, sizeof(port));
+	memcpy(&to.sin_addr, address->bytes + IPV4_AT, sizeof(to.sin_addr));
+	to.sin_port = htons(port);
+	CHECK_OK(connect(fd, (struct sockaddr *)&to, sizeof(to)));
+	return fd;
+}
+
+/* Callers that say nothing, too little or nonsense learn nothing. */
+static void strangers(void)
+{
+	struct node *node = connect_by_network();
+	const struct address address = node_address_of(node, 1);
+	const size_t sizes[] = {0, 1, 4096};
+	int fds[COUNT_OF(sizes)];
+	char bytes[4096];
+
+	pattern(bytes, sizeof(bytes), 1, 0);
+	for (size_t i = 0; rank == 0 && i < COUNT_OF(sizes); i++) {
+		fds[i] = dial(&address);
+		CHECK_EQ(send(fds[i], bytes, sizes[i], MSG_NOSIGNAL), sizes[i]);
+	}
+	pass_message(node, buffer_new(memory, LARGE), 0, EXPECTED);
+	for (size_t i = 0; rank == 0 && i < COUNT_OF(sizes); i++) {
+		CHECK_EQ(poll(&(struct pollfd){fds[i], POLLIN, 0}, 1, 8000), 1);
+		CHECK(recv(fds[i], bytes, 1, 0) <= 0);
+	}
+	barrier_idle();
+}
+
+static int count_ip_sockets(void)
+{
+	int count = 0, family;
+
+	for (int fd = 0; fd < 1024; fd++)
+		count += !getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family,
+				     &(socklen_t){sizeof(family)}) &&
+			 (family == AF_INET || family == AF_INET6);
+	return count;
+}
+
+static void talk_to_itself(uint64_t caps)
+{
+	struct node *node = CONNECT(.caps = caps);
+	struct buffer *buf = buffer_new(memory, 8);
+
+	send_pattern(node, buf, node->other, 0, 1);
+	recv_pattern(node, buf, node->other, 0, 1);
+}
+
+static void local_comm(void)
+{
+	const int before = count_ip_sockets();
+
+	talk_to_itself(FI_LOCAL_COMM);
+	CHECK_EQ(count_ip_sockets(), before);
+	/* The gate, and still no carrier. */
+	talk_to_itself(FI_REMOTE_COMM);
+	CHECK_EQ(count_ip_sockets(), before + 1);
+}
+
+static void well_known(void)
+{
+	struct node *node;
+
+	require_nodes();
+	node = node_open(
+		&(struct node_options){.service = rank ? "4711" : NULL});
+	node->other = FI_ADDR_UNSPEC;
+	if (rank == 0)
+		CHECK_EQ(fi_av_insertsvc(node->av, "10.77.0.2", "4711",
+					 &node->other, 0, NULL),
+			 1);
+	barrier();
+	pass_message(node, buffer_new(memory, LARGE), 0, EXPECTED);
+}
+
+const struct test_case network_cases[] = {
+	{"net/paths", paths, 2, ON_BOTH},
+	{"net/all-at-once", all_at_once, 4, ON_HOST},
+	{"net/sends-survive-close", survive_close, 2, ON_BOTH},
+	{"net/sends-survive-kill", survive_kill, 2, ON_HOST},
+	{"net/stopped-peer", stopped_peer, 2, ON_HOST},
+	{"net/downed-link", downed_link, 3, ON_HOST},
+	{"net/wrong-token", wrong_token, 2, ON_HOST},
+	{"net/strangers", strangers, 2, ON_HOST},
+	{"net/local-comm", local_comm, 1, ON_HOST},
+	{"net/well-known", well_known, 2, ON_HOST},
+	{0},
+};

@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#
+# Tests the ofi link over tcp, with each process on a node of its own. Run it
+# from the build directory. Device buffers are the simulated driver's.
+#
+# Usage: scripts/run fabtests/network.sh [CUDASHM_TEST_ARGUMENT...]
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+# shellcheck source=scripts/lib/nodes.sh
+. "$here/../scripts/lib/nodes.sh"
+# shellcheck source=scripts/lib/pair.sh
+. "$here/../scripts/lib/pair.sh"
+
+enter_nodes "$0" "$@"
+# Not by exec: the first process of the namespace inherits every orphan.
+if (($#)); then
+	"$here/functional/simulated.sh" "$@"
+	exit
+fi
+
+# Some hold only within a node; the last two are slow, and run on loopback.
+omitted=(
+	^path/ ^gpu ^addr/service ^addr/set-name ^peer/many ^container/ ^crowd/
+	^shortage/ ^stress/kills ^stress/scribbler ^net/stopped ^net/strangers
+)
+failed=0
+
+"$here/functional/simulated.sh" "${omitted[@]}" || failed=1
+# As hardware providers do, shm serves all peers from one endpoint.
+FI_CUDASHM_OFI_PROVIDER=shm "$here/functional/simulated.sh" \
+	net/paths net/all-at-once || failed=1
+
+if command -v fi_rdm_atomic >/dev/null; then
+	"$here/upstream.sh" || failed=1
+	run_pair fi_rdm_atomic -v -o all -I 2 >/dev/null || failed=1
+	echo "fi_rdm_atomic has run"
+fi
+exit "$failed"

@@ -1,0 +1,172 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * A peer that has the token, but sends malformed frames over the network link.
+ * Its victim is an endpoint of the plugin, in this process and on loopback.
+ */
+#include "base/params.h"
+#include "link/link.h"
+#include "proto/wire.h"
+
+#include "unit.h"
+
+#define PATIENCE (10000 * CUDASHM_MS)
+
+#define REQUEST .frame.type = CUDASHM_FRAME_REQUEST
+#define WHOLE sizeof(struct cudashm_request_frame)
+
+static struct {
+	struct fi_info *info;
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct fid_av *av;
+	struct fid_cq *cq;
+	struct fid_ep *ep;
+	struct cudashm_address address;
+} victim;
+
+static struct {
+	struct cudashm_gate gate;
+	struct fi_cudashm_stats stats;
+	struct cudashm_gpus gpus;
+	struct cudashm_link link;
+	struct cudashm_channel channel;
+	/* In the victim's address vector. */
+	fi_addr_t name;
+} rogue;
+
+#define must(call) assert_int_equal(call, 0)
+
+static void open_victim(void)
+{
+	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_MSG};
+	size_t size = sizeof(victim.address);
+	struct fi_info *hints = fi_allocinfo();
+
+	hints->caps = FI_MSG | FI_DIRECTED_RECV | FI_REMOTE_COMM;
+	hints->fabric_attr->prov_name = strdup("cudashm");
+	must(fi_getinfo(fi_version(), NULL, NULL, 0, hints, &victim.info));
+	fi_freeinfo(hints);
+	must(fi_fabric(victim.info->fabric_attr, &victim.fabric, NULL));
+	must(fi_domain(victim.fabric, victim.info, &victim.domain, NULL));
+	must(fi_av_open(victim.domain, &(struct fi_av_attr){0}, &victim.av,
+			NULL));
+	must(fi_cq_open(victim.domain, &cq_attr, &victim.cq, NULL));
+	must(fi_endpoint(victim.domain, victim.info, &victim.ep, NULL));
+	must(fi_ep_bind(victim.ep, &victim.av->fid, 0));
+	must(fi_ep_bind(victim.ep, &victim.cq->fid, FI_TRANSMIT | FI_RECV));
+	must(fi_enable(victim.ep));
+	must(fi_getname(&victim.ep->fid, &victim.address, &size));
+}
+
+static int open_both(void **state)
+{
+	struct cudashm_address address;
+
+	open_victim();
+	cudashm_params.interface = "lo";
+	cudashm_params.link = "ofi";
+	cudashm_params.local_network = true;
+	rogue.gpus.stats = &rogue.stats;
+	cudashm_gate_init(&rogue.gate);
+	must(cudashm_address_generate(&address));
+	must(cudashm_gate_bind(&rogue.gate, &address));
+	must(cudashm_link_open(&rogue.link, &address, &rogue.gate,
+			       &rogue.gpus));
+	cudashm_channel_init(&rogue.channel, &rogue.link, &victim.address);
+	assert_int_equal(
+		fi_av_insert(victim.av, &address, 1, &rogue.name, 0, NULL), 1);
+	return 0;
+}
+
+static int close_both(void **state)
+{
+	struct fid *const fids[] = {&victim.ep->fid, &victim.cq->fid,
+				    &victim.av->fid, &victim.domain->fid,
+				    &victim.fabric->fid};
+
+	cudashm_channel_close(&rogue.channel);
+	cudashm_link_close(&rogue.link);
+	cudashm_gate_close(&rogue.gate);
+	for (size_t i = 0; i < ARRAY_SIZE(fids); i++)
+		must(fi_close(fids[i]));
+	fi_freeinfo(victim.info);
+	return 0;
+}
+
+static void poll_both(uint64_t deadline)
+{
+	struct cudashm_network *network = &rogue.link.network;
+	struct cudashm_carrier_event event;
+
+	assert_true(cudashm_now_ns() < deadline);
+	fi_cq_read(victim.cq, NULL, 0);
+	cudashm_network_listen(network);
+	if (cudashm_network_poll(network, &event))
+		cudashm_network_consume(network, &event);
+}
+
+/* Returns how a receive that awaits the rogue ends. */
+static int outcome_of(const void *frame, size_t size)
+{
+	const uint64_t deadline = cudashm_now_ns() + PATIENCE;
+	struct fi_cq_err_entry entry = {0};
+	ssize_t result;
+	char bytes[8];
+	void *room;
+
+	must(fi_recv(victim.ep, bytes, sizeof(bytes), NULL, rogue.name, NULL));
+	must(cudashm_channel_connect(&rogue.channel));
+	while (!(room = cudashm_channel_reserve(&rogue.channel, size)))
+		poll_both(deadline);
+	memcpy(room, frame, size);
+	cudashm_channel_commit(&rogue.channel, size);
+	while ((result = fi_cq_read(victim.cq, &entry, 1)) == -FI_EAGAIN)
+		poll_both(deadline);
+	if (result == -FI_EAVAIL) {
+		assert_int_equal(fi_cq_readerr(victim.cq, &entry, 0), 1);
+		cudashm_channel_close(&rogue.channel);
+	}
+	return entry.err;
+}
+
+static void rogue_is_dropped_and_may_return(void **state)
+{
+	static const struct cudashm_short_frame good;
+	static const struct {
+		struct cudashm_request_frame request;
+		size_t size;
+	} cases[] = {
+		{.size = 3},
+		{.size = sizeof(struct cudashm_frame)},
+		{{.frame.type = 0xff}, WHOLE},
+		{{.frame.type = CUDASHM_FRAME_MORE}, WHOLE},
+		{{.frame.type = CUDASHM_FRAME_FIN}, WHOLE},
+		{{REQUEST, .kind = CUDASHM_KINDS}, WHOLE},
+		{{REQUEST, .span_count = 1}, WHOLE},
+		{{REQUEST, .region_count = CUDASHM_IOV_LIMIT + 1}, WHOLE},
+		{{REQUEST, .kind = CUDASHM_KIND_READ, .length = 1}, WHOLE},
+		{{REQUEST, .frame.flags = CUDASHM_FLAG_EAGER,
+		  .length = CUDASHM_MAX_EAGER_LIMIT + 1},
+		 WHOLE},
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		must(outcome_of(&good, sizeof(good)));
+		if (outcome_of(&cases[i].request, cases[i].size) != FI_EIO)
+			fail_msg("case %zu was accepted", i);
+	}
+}
+
+int run_rogue_tests(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup_teardown(rogue_is_dropped_and_may_return,
+						open_both, close_both),
+	};
+
+	/* For the plugin, which reads them when libfabric first loads it. */
+	setenv("FI_CUDASHM_INTERFACE", "lo", 1);
+	setenv("FI_CUDASHM_LINK", "ofi", 1);
+	setenv("FI_CUDASHM_LOCAL_LINK", "network", 1);
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
