@@ -15,8 +15,9 @@ static void poll_domain(struct util_cntr *cntr)
 	struct cudashm_endpoint *endpoint;
 
 	/* Whoever holds the lock may be waiting for our wait object's. */
-	if (domain->lock.lock_type == OFI_LOCK_MUTEX &&
-	    pthread_mutex_trylock(&domain->lock.base.mutex))
+	if (domain->lock.lock_type != OFI_LOCK_MUTEX)
+		ofi_genlock_lock(&domain->lock);
+	else if (ofi_mutex_trylock(&domain->lock.base.mutex))
 		return;
 	dlist_foreach_container(&domain->endpoints, struct cudashm_endpoint,
 				endpoint, entry)
