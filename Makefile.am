@@ -37,6 +37,7 @@ EXTRA_DIST = .ci .clang-format .clang-tidy fabtests/configs scripts
 
 include prov/cudashm/Makefile.include
 include prov/cudashm/test/Makefile.include
+include prov/cudashm/test/fuzz/Makefile.include
 include prov/cudashm/test/sim/Makefile.include
 include fabtests/Makefile.include
 include fabtests/stress/Makefile.include
@@ -101,7 +102,9 @@ ofi_sources = \
 
 nodist_libofiutil_la_SOURCES = $(ofi_sources)
 libofiutil_la_CPPFLAGS = $(ofi_cppflags) -idirafter $(LIBFABRIC_SRC)
-libofiutil_la_CFLAGS = -fvisibility=hidden -ffunction-sections -fdata-sections
+# Its atomic sums and products of signed integers must wrap.
+libofiutil_la_CFLAGS = \
+	-fwrapv -fvisibility=hidden -ffunction-sections -fdata-sections
 libofiutil_la_LIBADD = $(FABRIC_LIBS)
 CLEANFILES += $(ofi_sources)
 
