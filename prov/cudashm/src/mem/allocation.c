@@ -39,11 +39,17 @@ static bool is_vmm(const struct cudashm_allocation *allocation)
 /* Makes a synchronous CUDA copy into the memory finish before it returns. */
 static bool order_after_copies(const struct cudashm_allocation *allocation)
 {
+	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
 	const unsigned int on = 1;
+	CUresult result;
 
-	return !is_vmm(allocation) &&
-	       !cudashm_driver.cuPointerSetAttribute(
-		       &on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, allocation->base);
+	if (is_vmm(allocation))
+		return false;
+	cudashm_driver.cuThreadExchangeStreamCaptureMode(&mode);
+	result = cudashm_driver.cuPointerSetAttribute(
+		&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, allocation->base);
+	cudashm_driver.cuThreadExchangeStreamCaptureMode(&mode);
+	return !result;
 }
 
 static enum cudashm_sharing

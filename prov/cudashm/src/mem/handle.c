@@ -11,15 +11,22 @@ _Static_assert(sizeof(CUmemPoolPtrExportData) == HANDLE_SIZE, "wire layout");
 int cudashm_handle_export(const struct cudashm_allocation *allocation,
 			  struct cudashm_export_record *record)
 {
+	int fd;
+
 	if (allocation->sharing == CUDASHM_SHARING_IPC)
 		return CUDASHM_CUDA(cuIpcGetMemHandle,
 				    (CUipcMemHandle *)record->handle,
 				    allocation->base);
-	if (allocation->sharing == CUDASHM_SHARING_POOL)
-		return CUDASHM_CUDA(cuMemPoolExportPointer,
-				    (CUmemPoolPtrExportData *)record->handle,
-				    allocation->base);
-	return 0;
+	if (allocation->sharing != CUDASHM_SHARING_POOL)
+		return 0;
+	/* The driver exports no pointer from a pool that was never exported. */
+	fd = cudashm_handle_export_fd(allocation);
+	if (fd < 0)
+		return fd;
+	close(fd);
+	return CUDASHM_CUDA(cuMemPoolExportPointer,
+			    (CUmemPoolPtrExportData *)record->handle,
+			    allocation->base);
 }
 
 int cudashm_handle_export_fd(const struct cudashm_allocation *allocation)
@@ -79,23 +86,77 @@ static int map_chunk(int fd, const CUmemAccessDesc *access,
 	return error;
 }
 
+/* Importing a pool again gives the same handle, which one destroy would end. */
+struct cudashm_imported_pool {
+	CUmemoryPool handle;
+	size_t users;
+	struct dlist_entry entry;
+};
+
+static pthread_mutex_t pools_lock = PTHREAD_MUTEX_INITIALIZER;
+static DEFINE_LIST(pools);
+
+static struct cudashm_imported_pool *find_or_add_pool(CUmemoryPool handle)
+{
+	struct cudashm_imported_pool *pool;
+
+	dlist_foreach_container(&pools, struct cudashm_imported_pool, pool,
+				entry) {
+		if (pool->handle == handle)
+			return pool;
+	}
+	pool = calloc(1, sizeof(*pool));
+	if (!pool) {
+		cudashm_driver.cuMemPoolDestroy(handle);
+		return NULL;
+	}
+	pool->handle = handle;
+	dlist_insert_tail(&pool->entry, &pools);
+	return pool;
+}
+
+static struct cudashm_imported_pool *get_pool(int fd)
+{
+	struct cudashm_imported_pool *pool = NULL;
+	CUmemoryPool handle;
+
+	pthread_mutex_lock(&pools_lock);
+	if (!CUDASHM_CUDA(cuMemPoolImportFromShareableHandle, &handle,
+			  (void *)(intptr_t)fd, BY_FD, 0))
+		pool = find_or_add_pool(handle);
+	if (pool)
+		pool->users++;
+	pthread_mutex_unlock(&pools_lock);
+	return pool;
+}
+
+static void put_pool(struct cudashm_imported_pool *pool)
+{
+	pthread_mutex_lock(&pools_lock);
+	if (!--pool->users) {
+		CUDASHM_CUDA(cuMemPoolDestroy, pool->handle);
+		dlist_remove(&pool->entry);
+		free(pool);
+	}
+	pthread_mutex_unlock(&pools_lock);
+}
+
 static int map_pooled(const struct cudashm_export_record *record, int fd,
 		      const CUmemAccessDesc *access,
 		      struct cudashm_mapping *mapping)
 {
 	CUmemPoolPtrExportData pointer;
-	int error = CUDASHM_CUDA(cuMemPoolImportFromShareableHandle,
-				 &mapping->pool, (void *)(intptr_t)fd, BY_FD,
-				 0);
+	int error;
 
-	if (error)
-		return error;
+	mapping->pool = get_pool(fd);
+	if (!mapping->pool)
+		return -FI_EIO;
 	memcpy(&pointer, record->handle, sizeof(pointer));
-	error = CUDASHM_CUDA(cuMemPoolSetAccess, mapping->pool, access, 1) ?:
+	error = CUDASHM_CUDA(cuMemPoolSetAccess, mapping->pool->handle, access, 1) ?:
 			CUDASHM_CUDA(cuMemPoolImportPointer, &mapping->address,
-				     mapping->pool, &pointer);
+				     mapping->pool->handle, &pointer);
 	if (error)
-		cudashm_driver.cuMemPoolDestroy(mapping->pool);
+		put_pool(mapping->pool);
 	return error;
 }
 
@@ -130,6 +191,6 @@ void cudashm_handle_unmap(const struct cudashm_mapping *mapping)
 		CUDASHM_CUDA(cuMemAddressFree, mapping->address, mapping->size);
 	} else {
 		CUDASHM_CUDA(cuMemFree, mapping->address);
-		CUDASHM_CUDA(cuMemPoolDestroy, mapping->pool);
+		put_pool(mapping->pool);
 	}
 }

@@ -18,7 +18,7 @@ struct cudashm_mapping {
 	enum cudashm_sharing sharing;
 	CUdeviceptr address;
 	size_t size;
-	CUmemoryPool pool;
+	struct cudashm_imported_pool *pool;
 };
 
 /* `record` is a private copy. Returns -FI_EBUSY if a stale mapping is in the

@@ -11,12 +11,15 @@
 /* UINTPTR_MAX until it is located. */
 extern _Atomic uintptr_t cudashm_heap_start;
 
+/* What sbrk(0) returns; UCX patches that into a system call. */
+extern void *__curbrk;
+
 void cudashm_heap_locate(void);
 
 CUDASHM_HOT bool cudashm_is_on_heap(const void *address)
 {
 	return (uintptr_t)address >= cudashm_load(&cudashm_heap_start) &&
-	       (uintptr_t)address < (uintptr_t)sbrk(0);
+	       (uintptr_t)address < (uintptr_t)__curbrk;
 }
 
 #endif

@@ -142,8 +142,13 @@ CUresult cuMemPoolExportToShareableHandle(void *fd, CUmemoryPool handle,
 					  CUmemAllocationHandleType type,
 					  unsigned long long flags)
 {
+	struct sim_backing *pool;
+
 	SIM_ENTER(SIM_NEED_INIT);
-	return sim_backing_export(fd, sim_backing_get(handle, SIM_POOL), type);
+	pool = sim_backing_get(handle, SIM_POOL);
+	SIM_TRY(sim_backing_export(fd, pool, type));
+	pool->exported = true;
+	return CUDA_SUCCESS;
 }
 
 CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool *handle, void *fd,
@@ -177,7 +182,7 @@ CUresult cuMemPoolExportPointer(CUmemPoolPtrExportData *result,
 
 	SIM_ENTER(SIM_NEED_INIT);
 	region = sim_region_at(address, SIM_POOLED);
-	if (!region || region->freeing || !region->backing->handle_types)
+	if (!region || region->freeing || !region->backing->exported)
 		return CUDA_ERROR_INVALID_VALUE;
 	shared.pool_inode = inode_of(region->backing);
 	shared.offset = sim_arena_offset(address);

@@ -195,7 +195,7 @@ struct sim_backing {
 	CUdevice device;
 	/* The application's references, and those of regions. */
 	unsigned handles, mappings;
-	bool imported;
+	bool imported, exported;
 	CUmemAllocationHandleType handle_types;
 	/* For pools, a bit for each device that may touch the memory. */
 	unsigned access;
