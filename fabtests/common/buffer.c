@@ -55,11 +55,28 @@ static bool cpu_can_touch(const struct buffer *buf)
 	return buf->kind == MEMORY_HOST || buf->kind == MEMORY_PINNED;
 }
 
+/* Only ThreadSanitizer defines these. */
+__attribute__((weak)) void AnnotateIgnoreReadsBegin(const char *file, int line);
+__attribute__((weak)) void AnnotateIgnoreReadsEnd(const char *file, int line);
+
+/*
+ * A test's access may be ordered after a progress thread's by way of another
+ * process, which ThreadSanitizer cannot see. It then ignores writes too.
+ */
+static void copy_unwatched(void *to, const void *from, size_t size)
+{
+	if (AnnotateIgnoreReadsBegin)
+		AnnotateIgnoreReadsBegin(__FILE__, __LINE__);
+	memcpy(to, from, size);
+	if (AnnotateIgnoreReadsEnd)
+		AnnotateIgnoreReadsEnd(__FILE__, __LINE__);
+}
+
 static void copy_out(const struct buffer *buf, void *out, const void *from,
 		     size_t size)
 {
 	if (cpu_can_touch(buf))
-		memcpy(out, from, size);
+		copy_unwatched(out, from, size);
 	else
 		gpu_read(out, from, size);
 }
@@ -70,7 +87,7 @@ void buffer_store(struct buffer *buf)
 	const char *from = buf->model - GUARD;
 
 	if (cpu_can_touch(buf))
-		memcpy(to, from, guarded_size(buf));
+		copy_unwatched(to, from, guarded_size(buf));
 	else
 		gpu_write(to, from, guarded_size(buf));
 }
