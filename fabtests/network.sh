@@ -33,7 +33,10 @@ FI_CUDASHM_OFI_PROVIDER=shm "$here/functional/simulated.sh" \
 
 if command -v fi_rdm_atomic >/dev/null; then
 	"$here/upstream.sh" || failed=1
-	run_pair fi_rdm_atomic -v -o all -I 2 >/dev/null || failed=1
-	echo "fi_rdm_atomic has run"
+	if run_pair fi_rdm_atomic -v -o all -I 2 >/dev/null; then
+		echo "ok      fi_rdm_atomic"
+	else
+		failed=1
+	fi
 fi
 exit "$failed"

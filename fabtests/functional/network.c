@@ -119,6 +119,22 @@ static void survive_kill(void)
 	completed_sends_survive(true);
 }
 
+static void sleeper_sees_death(void)
+{
+	struct node *node = (use_network(), CONNECT(.wait_obj = FI_WAIT_FD));
+	struct buffer *buf = buffer_new(memory, 8);
+	struct fi_cq_tagged_entry entry;
+	struct op op = {0};
+
+	pass_message(node, buf, 0, EXPECTED);
+	post_recv(node, buf, node->other, 0, &op);
+	job_kill(1);
+	CHECK_EQ(fi_cq_sread(node->cq, &entry, 1, NULL,
+			     FAILURE_DEADLINE_US / 1000),
+		 -FI_EAVAIL);
+	CHECK_EQ(op_wait(&op), FI_ECONNRESET);
+}
+
 /* For longer than a dead peer is given. */
 static void stopped_peer(void)
 {
@@ -305,6 +321,7 @@ const struct test_case network_cases[] = {
 	{"net/all-at-once", all_at_once, 4, ON_HOST},
 	{"net/sends-survive-close", survive_close, 2, ON_BOTH},
 	{"net/sends-survive-kill", survive_kill, 2, ON_HOST},
+	{"net/sleeper-sees-death", sleeper_sees_death, 2, ON_HOST},
 	{"net/stopped-peer", stopped_peer, 2, ON_HOST},
 	{"net/downed-link", downed_link, 3, ON_HOST},
 	{"net/wrong-token", wrong_token, 2, ON_HOST},

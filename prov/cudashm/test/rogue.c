@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * A peer that has the token, but sends malformed frames over the network link.
- * Its victim is an endpoint of the plugin, in this process and on loopback.
+ * Peers that misbehave on the network link, in this process and on loopback.
+ * One has the token but sends malformed frames to an endpoint of the plugin;
+ * others reach the ofi carrier without its secret, or without a key.
  */
 #include "base/params.h"
 #include "link/link.h"
@@ -157,11 +158,119 @@ static void rogue_is_dropped_and_may_return(void **state)
 	}
 }
 
+struct pair {
+	struct cudashm_carrier *carrier;
+	struct cudashm_connection *from, *to;
+};
+
+static const struct cudashm_carrier_ops *const ofi = &cudashm_carrier_ofi;
+
+/* `error` spoils the first byte of the secret that `from` shows. */
+static struct pair open_pair(uint8_t error)
+{
+	struct cudashm_carrier_setup setup = {
+		.ip.sin = {.sin_family = AF_INET,
+			   .sin_addr.s_addr = htonl(INADDR_LOOPBACK)},
+	};
+	struct cudashm_card from_card, to_card;
+	struct pair pair;
+
+	must(ofi->open(&setup, &pair.carrier));
+	must(ofi->create(pair.carrier, &pair.from, &from_card));
+	must(ofi->create(pair.carrier, &pair.to, &to_card));
+	to_card.bytes[0] ^= error;
+	must(ofi->join(pair.from, &to_card));
+	must(ofi->join(pair.to, &from_card));
+	return pair;
+}
+
+static void close_pair(struct pair pair)
+{
+	ofi->destroy(pair.from);
+	ofi->destroy(pair.to);
+	ofi->close(pair.carrier);
+}
+
+/* It is long enough to be acknowledged, so by then it has been seen. */
+static bool frame_arrives(struct pair pair)
+{
+	const uint64_t deadline = cudashm_now_ns() + PATIENCE;
+	const size_t size = pair.carrier->max_frame;
+	struct cudashm_carrier_event event;
+	bool arrived = false;
+	void *room;
+
+	while (!(room = ofi->reserve(pair.from, size))) {
+		assert_true(cudashm_now_ns() < deadline);
+		assert_false(ofi->poll(pair.carrier, &event));
+	}
+	memset(room, 0, size);
+	ofi->commit(pair.from, size);
+	while (!pair.from->departed) {
+		assert_true(cudashm_now_ns() < deadline);
+		for (; ofi->poll(pair.carrier, &event); arrived = true)
+			ofi->consume(pair.carrier);
+	}
+	return arrived;
+}
+
+static void rogue_needs_the_secret(void **state)
+{
+	for (uint8_t error = 0; error < 2; error++) {
+		const struct pair pair = open_pair(error);
+
+		assert_int_equal(frame_arrives(pair), !error);
+		close_pair(pair);
+	}
+}
+
+/* Of a window onto the first half of 16 bytes, for reading only. */
+static bool can_copy(size_t length, uint64_t key_error, bool writing)
+{
+	const uint64_t deadline = cudashm_now_ns() + PATIENCE;
+	const struct pair pair = open_pair(0);
+	char theirs[16] = "0123456789abcde", ours[16] = "";
+	struct cudashm_window *window, *own;
+	struct cudashm_carrier_event event;
+	struct cudashm_buffer buffer;
+
+	assert_true(frame_arrives(pair));
+	cudashm_buffer_wrap_host(&buffer, theirs, 8);
+	must(ofi->expose(pair.carrier, &buffer, 0, FI_REMOTE_READ, &window));
+	cudashm_buffer_wrap_host(&buffer, ours, sizeof(ours));
+	must(ofi->expose(pair.carrier, &buffer, 0, writing ? FI_WRITE : FI_READ,
+			 &own));
+	must(ofi->copy(pair.from, &(struct cudashm_bulk){
+					  own, (uintptr_t)ours, window->address,
+					  window->key ^ key_error, length,
+					  writing, NULL}));
+	while (!ofi->poll(pair.carrier, &event))
+		assert_true(cudashm_now_ns() < deadline);
+	ofi->consume(pair.carrier);
+	/* A write finishes here before the other end has looked at it. */
+	for (int i = 0; i < 100; i++)
+		ofi->poll(pair.carrier, &event);
+	ofi->conceal(pair.carrier, own);
+	ofi->conceal(pair.carrier, window);
+	close_pair(pair);
+	return ours[0] == theirs[0];
+}
+
+static void rogue_stays_inside_its_window(void **state)
+{
+	assert_true(can_copy(8, 0, false));
+	assert_false(can_copy(9, 0, false));
+	assert_false(can_copy(8, 1, false));
+	assert_false(can_copy(8, 0, true));
+}
+
 int run_rogue_tests(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup_teardown(rogue_is_dropped_and_may_return,
 						open_both, close_both),
+		cmocka_unit_test(rogue_needs_the_secret),
+		cmocka_unit_test(rogue_stays_inside_its_window),
 	};
 
 	/* For the plugin, which reads them when libfabric first loads it. */

@@ -33,7 +33,10 @@ struct cudashm_connection {
 	void *user;
 	/* How many of its first frames our close or exit can no longer lose. */
 	uint64_t departed;
-	/* Why it is of no more use, or 0. The user looks at each tick. */
+	/*
+	 * Why it is of no more use, or 0. The user looks at each tick. Never
+	 * -FI_EIO or -FI_ESHUTDOWN, which stand for a bad frame and a goodbye.
+	 */
 	int error;
 };
 

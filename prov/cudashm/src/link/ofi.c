@@ -182,12 +182,10 @@ static void *descriptor_of(struct slot *slot)
 
 static void fail(struct connection *connection, int error)
 {
-	/* The layers above take these two to mean something of their own. */
+	if (error == -FI_EIO || error == -FI_ESHUTDOWN)
+		error = -FI_ECONNRESET;
 	if (!connection->base.error)
-		connection->base.error =
-			error == -FI_EIO || error == -FI_ESHUTDOWN ?
-				-FI_ECONNRESET :
-				error;
+		connection->base.error = error;
 }
 
 static void post_receive(struct carrier *carrier, struct slot *slot)

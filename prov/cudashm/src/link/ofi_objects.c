@@ -40,6 +40,7 @@ static int find_provider(struct cudashm_ofi *ofi, const union ofi_sock_ip *ip,
 	hints->ep_attr->max_msg_size = message_size;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
+	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
 	hints->domain_attr->mr_mode = OFI_MR_BASIC_MAP | FI_MR_LOCAL |
 				      FI_MR_ENDPOINT;

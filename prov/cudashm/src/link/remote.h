@@ -17,6 +17,7 @@ struct cudashm_network {
 
 	struct cudashm_gate *gate;
 	const struct cudashm_address *address;
+	/* For choosing a NIC, and for the endpoint's counters. */
 	struct cudashm_gpus *gpus;
 	/* Lines that have proved themselves, and wait for an answer. */
 	struct dlist_entry callers;

@@ -59,6 +59,8 @@ struct cudashm_ep {
 	/* The carrier's latest rest, in polls, and when that began. */
 	uint32_t carrier_rest;
 	uint64_t carrier_polled;
+	/* `polls` when a ring last had a frame, while the carrier is open. */
+	uint32_t latest_local_poll;
 
 	uint32_t polls;
 	uint32_t idle_polls;

@@ -13,6 +13,7 @@
  */
 #define LONGEST_REST (20 * CUDASHM_US)
 #define MAX_REST_POLLS 1024
+#define LOCAL_ROUND_TRIP_POLLS 128
 
 void cudashm_internode_await(struct cudashm_op *op, struct dlist_entry *list)
 {
@@ -108,7 +109,9 @@ static bool take_events(struct cudashm_ep *ep)
 /* Goes by the clock too, as a program may poll but seldom. */
 static void plan_rest(struct cudashm_ep *ep, bool busy)
 {
-	const bool local_traffic = ep->idle_polls <= ep->carrier_rest;
+	const bool local_traffic = ep->polls - ep->latest_local_poll <=
+				   MAX(ep->carrier_rest,
+				       LOCAL_ROUND_TRIP_POLLS);
 	const uint64_t previous = ep->carrier_polled;
 
 	if (busy || !local_traffic || !dlist_empty(&ep->awaiting_carrier)) {

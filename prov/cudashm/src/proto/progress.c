@@ -98,10 +98,12 @@ CUDASHM_HOT bool read_rings(struct cudashm_ep *ep)
 	return found;
 }
 
-CUDASHM_HOT bool read_network(struct cudashm_ep *ep)
+CUDASHM_HOT bool read_network(struct cudashm_ep *ep, bool found_locally)
 {
 	struct cudashm_network *network = &ep->link.network;
 
+	if (found_locally)
+		ep->latest_local_poll = ep->polls;
 	if (network->rest) {
 		network->rest--;
 		return false;
@@ -157,7 +159,7 @@ bool cudashm_progress(struct cudashm_ep *ep)
 		answer_bells(ep);
 	found = read_rings(ep);
 	if (ep->link.network.carrier)
-		found |= read_network(ep);
+		found |= read_network(ep, found);
 	if (has_own_work(ep))
 		do_own_work(ep);
 	if (!dlist_empty(&ep->backlogged))
