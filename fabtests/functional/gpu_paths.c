@@ -14,7 +14,9 @@ static void check_pair_path(const struct fi_cudashm_stats *stats,
 			    enum memory_kind a, enum memory_kind b,
 			    size_t bytes)
 {
-	if (a == MEMORY_HOST && b >= MEMORY_DEVICE)
+	if (a == MEMORY_HOST && is_exportable(b))
+		CHECK_EQ(stats->path[FI_CUDASHM_PATH_GPU_DRIVER].bytes, bytes);
+	else if (a == MEMORY_HOST && b >= MEMORY_DEVICE)
 		CHECK_EQ(stats->path[FI_CUDASHM_PATH_STAGED].bytes, bytes);
 	else if (is_exportable(a) || is_exportable(b))
 		check_direct(stats, bytes);

@@ -2,13 +2,6 @@
 /* The lane of the batch kernel: one launch for all the jobs that are ready. */
 #include "mem/engine.h"
 
-/*
- * From this size, copies that leave the GPU go to its copy engines, and leave
- * the multiprocessors to the application. Inside one GPU the driver uses a
- * kernel too, which is 1% faster than ours at 256 MiB but cannot be cancelled.
- */
-#define DRIVER_COPY_SIZE (1U << 20)
-
 int cudashm_launch(struct cudashm_engine *engine, enum cudashm_lane lane,
 		   CUfunction function, uint32_t blocks, uint32_t threads,
 		   struct cudashm_launch *launch, void **parameters)
@@ -42,16 +35,11 @@ void cudashm_job_count(struct cudashm_engine *engine,
 						   FI_CUDASHM_PATH_GPU_KERNEL];
 
 	if (job->route != CUDASHM_ROUTE_WITHIN_GPU &&
-	    job->route != CUDASHM_ROUTE_BEYOND_GPU)
+	    job->route != CUDASHM_ROUTE_BEYOND_GPU &&
+	    job->route != CUDASHM_ROUTE_PAGEABLE)
 		return;
 	path->operations += sign;
 	path->bytes += sign * job->length;
-}
-
-static bool suits_driver(const struct cudashm_job *job)
-{
-	return job->route == CUDASHM_ROUTE_BEYOND_GPU &&
-	       job->length >= DRIVER_COPY_SIZE;
 }
 
 /* Moves the jobs that it has launched to its lane. */
@@ -65,7 +53,7 @@ static void launch_batch(struct cudashm_engine *engine)
 	     number++) {
 		const struct cudashm_job *job = cudashm_job(engine, number);
 
-		if (suits_driver(job))
+		if (cudashm_job_suits_driver(job))
 			continue;
 		jobs[batch.job_count++] = (struct cudashm_kernel_job){
 			job->dst, job->src, job->length, tiles};
@@ -85,7 +73,7 @@ static void launch_batch(struct cudashm_engine *engine)
 	     number++) {
 		struct cudashm_job *job = cudashm_job(engine, number);
 
-		if (!suits_driver(job)) {
+		if (!cudashm_job_suits_driver(job)) {
 			job->lane = CUDASHM_LANE_BATCH;
 			job->mark = batch.launch.ticket;
 		}

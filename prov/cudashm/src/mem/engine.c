@@ -84,6 +84,17 @@ int cudashm_engine_find(struct cudashm_gpus *gpus,
 		       find_primary(gpus, allocation->ordinal, engine);
 }
 
+bool cudashm_gpus_take_on(struct cudashm_gpus *gpus,
+			  struct cudashm_buffer *buffer)
+{
+	struct cudashm_allocation current = {0};
+
+	return cudashm_gpu_driver_loaded &&
+	       !cudashm_driver.cuCtxGetCurrent(&current.context) &&
+	       current.context &&
+	       !cudashm_engine_find(gpus, &current, &buffer->engine);
+}
+
 int cudashm_engine_pin(struct cudashm_engine *engine, void *pages, size_t size,
 		       CUdeviceptr *on_device)
 {

@@ -16,6 +16,8 @@ enum cudashm_route {
 	CUDASHM_ROUTE_WITHIN_GPU,
 	/* To or from another GPU, or the user's pinned memory. */
 	CUDASHM_ROUTE_BEYOND_GPU,
+	/* To or from host memory that no kernel can address. */
+	CUDASHM_ROUTE_PAGEABLE,
 	CUDASHM_ROUTE_FROM_STAGE,
 	CUDASHM_ROUTE_TO_STAGE,
 	/* Within the GPU, between a buffer and our own relay area. */
@@ -144,6 +146,18 @@ static inline struct cudashm_job *cudashm_job(struct cudashm_engine *engine,
 					      uint64_t number)
 {
 	return &engine->jobs[number % CUDASHM_ENGINE_JOBS];
+}
+
+/*
+ * From 1 MiB, copies that leave the GPU go to its copy engines, and leave the
+ * multiprocessors to the application. Inside one GPU the driver uses a kernel
+ * too, which is 1% faster than ours at 256 MiB but cannot be cancelled.
+ */
+static inline bool cudashm_job_suits_driver(const struct cudashm_job *job)
+{
+	return job->route == CUDASHM_ROUTE_PAGEABLE ||
+	       (job->route == CUDASHM_ROUTE_BEYOND_GPU &&
+		job->length >= 1U << 20);
 }
 
 static inline bool cudashm_job_writes_outside(const struct cudashm_job *job)

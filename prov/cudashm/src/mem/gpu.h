@@ -91,6 +91,13 @@ struct cudashm_gpu_wait {
 int cudashm_gpus_classify(struct cudashm_gpus *gpus,
 			  struct cudashm_buffer *buffer);
 
+/*
+ * Gives a pageable buffer the engine of this thread's CUDA context, for copies
+ * to and from a peer's GPU memory. Returns false if the thread has no context.
+ */
+bool cudashm_gpus_take_on(struct cudashm_gpus *gpus,
+			  struct cudashm_buffer *buffer);
+
 void cudashm_gpus_progress(struct cudashm_gpus *gpus);
 /* Launches what is queued, unless a running batch gives time to gather more. */
 void cudashm_gpus_kick(struct cudashm_gpus *gpus);

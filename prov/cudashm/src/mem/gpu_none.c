@@ -42,6 +42,12 @@ int cudashm_gpus_classify(struct cudashm_gpus *gpus,
 	return 0;
 }
 
+bool cudashm_gpus_take_on(struct cudashm_gpus *gpus,
+			  struct cudashm_buffer *buffer)
+{
+	return false;
+}
+
 void cudashm_gpus_progress(struct cudashm_gpus *gpus)
 {
 }

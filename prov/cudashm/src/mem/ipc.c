@@ -53,14 +53,23 @@ static struct cudashm_hold *hold_import(struct cudashm_engine *engine,
 	return hold;
 }
 
+static enum cudashm_route route_to(const struct cudashm_buffer *local,
+				   const struct cudashm_import *import)
+{
+	if (local->memory == CUDASHM_MEMORY_HOST)
+		return CUDASHM_ROUTE_PAGEABLE;
+	return import->on_own_gpu && cudashm_buffer_on_device(local) ?
+		       CUDASHM_ROUTE_WITHIN_GPU :
+		       CUDASHM_ROUTE_BEYOND_GPU;
+}
+
 /* Queues what of `remote` lies in the import. Returns how much, or 0. */
 static size_t copy_import(const struct cudashm_copy *copy,
 			  const struct cudashm_import *import, size_t offset,
 			  const struct cudashm_span *remote)
 {
 	const uint64_t skipped = remote->address - import->base;
-	const bool within = import->on_own_gpu &&
-			    cudashm_buffer_on_device(copy->local);
+
 	size_t length;
 
 	if (skipped >= import->size)
@@ -68,8 +77,7 @@ static size_t copy_import(const struct cudashm_copy *copy,
 	length = MIN(remote->length, import->size - skipped);
 	cudashm_engine_copy_range(copy->local, offset, length,
 				  import->mapped + skipped, !copy->to_remote,
-				  within ? CUDASHM_ROUTE_WITHIN_GPU :
-					   CUDASHM_ROUTE_BEYOND_GPU);
+				  route_to(copy->local, import));
 	return length;
 }
 

@@ -104,8 +104,7 @@ static bool has_room(struct cudashm_engine *engine)
 						   CUDASHM_RESIDENT_PIECE);
 
 		if (needed > MOST_PIECES_PER_JOB ||
-		    (needed == MOST_PIECES_PER_JOB &&
-		     job->route == CUDASHM_ROUTE_BEYOND_GPU))
+		    cudashm_job_suits_driver(job))
 			return false;
 		pieces += needed;
 	}

@@ -84,8 +84,12 @@ void cudashm_direct_gpu(struct cudashm_op *op)
 		return;
 	op->gpu_pending++;
 	op->copy.finished = gpu_copy_finished;
-	cudashm_gpu_copy_direct(&copy, op->peer->channel.visitor.owner,
-				&op->copy);
+	if (op->buffer->engine ||
+	    cudashm_gpus_take_on(&op->peer->ep->gpus, op->buffer))
+		cudashm_gpu_copy_direct(&copy, op->peer->channel.visitor.owner,
+					&op->copy);
+	else
+		gpu_copy_finished(&op->copy, -FI_ENODEV);
 }
 
 void cudashm_direct_cma(struct cudashm_op *op)
@@ -97,7 +101,12 @@ void cudashm_direct_cma(struct cudashm_op *op)
 static bool copy_chunk(struct cudashm_op *op)
 {
 	struct cudashm_channel *channel = &op->peer->channel;
-	const size_t sides = op->answered || op->initiator ? 2 : 1;
+	/* With more in line, the sides take whole transfers and make fewer
+	 * calls. */
+	const bool last_in_line = op->work.next == &op->peer->ep->copying;
+	const size_t sides = last_in_line && (op->answered || op->initiator) ?
+				     2 :
+				     1;
 	const size_t share =
 		ofi_get_aligned_size(ofi_div_ceil(op->length, sides), 4096);
 	const bool failing = op->refusal || op->must_retry;

@@ -10,8 +10,12 @@
 #include "proto/relay.h"
 #include "proto/stream.h"
 
-/* Up to this size, asking for help takes longer than copying alone. */
+/* Up to this size, help comes too late, unless other copies are ahead in line.
+ */
 #define SOLO_CMA_LIMIT (16U << 10)
+
+/* From this size, the driver's copy of pageable memory repays an import. */
+#define MIN_PAGEABLE_COPY (256U << 10)
 
 static const uint64_t delays[CUDASHM_TIMERS] = {
 	/* A few pieces' time: the sender has plainly stopped polling. */
@@ -62,12 +66,16 @@ void cudashm_transfer_ask(struct cudashm_op *op, enum cudashm_way way)
 
 static bool plan_gpu_copy(struct cudashm_op *op)
 {
-	const bool we_can = op->buffer->engine &&
-			    cudashm_buffer_is_exported(&op->remote) &&
-			    !(op->refused & CUDASHM_REFUSED_TARGET_GPU);
-	const bool peer_can = op->remote.memory != CUDASHM_MEMORY_HOST &&
-			      cudashm_buffer_is_exported(op->buffer) &&
-			      !(op->refused & CUDASHM_REFUSED_INITIATOR_GPU);
+	const bool large = op->length >= MIN_PAGEABLE_COPY;
+	const bool we_can = cudashm_buffer_is_exported(&op->remote) &&
+			    !(op->refused & CUDASHM_REFUSED_TARGET_GPU) &&
+			    (op->buffer->engine ||
+			     (large && cudashm_gpus_take_on(&op->peer->ep->gpus,
+							    op->buffer)));
+	const bool peer_can = cudashm_buffer_is_exported(op->buffer) &&
+			      !(op->refused & CUDASHM_REFUSED_INITIATOR_GPU) &&
+			      (op->remote.memory != CUDASHM_MEMORY_HOST ||
+			       (large && op->remote.count));
 
 	if (peer_can && (!we_can || cudashm_copier_is_peer(op))) {
 		cudashm_transfer_ask(op, CUDASHM_WAY_GPU);
@@ -114,6 +122,16 @@ static void plan_stream(struct cudashm_op *op, bool can_take_over)
 		set_timer(op, CUDASHM_TIMER_TAKE_BY_CMA);
 }
 
+/* The ring is the usual way for a process that does not use the GPU. */
+static bool misses_direct_copy(const struct cudashm_op *op)
+{
+	if (suits_cma(op) || op->refused & CUDASHM_REFUSED_TARGET_GPU)
+		return true;
+	return op->remote.memory != CUDASHM_MEMORY_HOST &&
+	       (op->refused || (cudashm_buffer_on_device(op->buffer) &&
+				cudashm_buffer_on_device(&op->remote)));
+}
+
 static void count_fallback(struct cudashm_op *op)
 {
 	op->peer->ep->stats.fallbacks++;
@@ -148,6 +166,8 @@ static void plan(struct cudashm_op *op)
 	if (plan_gpu_copy(op) || plan_relay(op))
 		return;
 	if (by_cma && op->length <= SOLO_CMA_LIMIT) {
+		if (!dlist_empty(&op->peer->ep->copying))
+			cudashm_transfer_ask(op, CUDASHM_WAY_CMA);
 		cudashm_direct_cma(op);
 		return;
 	}
@@ -156,9 +176,7 @@ static void plan(struct cudashm_op *op)
 		cudashm_direct_cma(op);
 		return;
 	}
-	if (!by_cma && (op->refused || suits_cma(op) ||
-			(cudashm_buffer_on_device(op->buffer) &&
-			 cudashm_buffer_on_device(&op->remote))))
+	if (!by_cma && misses_direct_copy(op))
 		count_fallback(op);
 	plan_stream(op, by_cma);
 }
@@ -274,7 +292,7 @@ static bool can_follow(const struct cudashm_op *op,
 		return false;
 	if (answer->way == CUDASHM_WAY_CMA)
 		return !cudashm_buffer_on_device(op->buffer);
-	return answer->way == CUDASHM_WAY_GPU && op->buffer->engine &&
+	return answer->way == CUDASHM_WAY_GPU &&
 	       cudashm_buffer_is_exported(&op->remote);
 }
 
