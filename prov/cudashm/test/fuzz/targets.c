@@ -77,14 +77,15 @@ static void send_forged_hello(struct input *input, int socket)
 	const uint8_t size = sizeof(struct cudashm_address) + take_byte(input);
 	struct cudashm_address good;
 	int fds[CUDASHM_SOCKET_MAX_FDS];
-	uint8_t hello[UINT8_MAX];
+	uint8_t hello[UINT8_MAX] = {0};
 
 	for (size_t i = 0; i < count; i++)
 		fds[i] = make_segment(input, i);
 	REQUIRE(!cudashm_address_resolve(&good, NULL, NULL, true));
-	take_bytes(input, hello, sizeof(hello));
-	for (size_t i = 0; i < sizeof(good); i++)
-		hello[i] ^= ((uint8_t *)&good)[i];
+	/* A forged node or IP address could make the victim call a real one. */
+	good.version ^= take_byte(input);
+	take_bytes(input, good.id, sizeof(good.id));
+	memcpy(hello, &good, sizeof(good));
 	REQUIRE(!cudashm_socket_send(socket, hello, size, fds, count));
 	for (size_t i = 0; i < count; i++)
 		close(fds[i]);
@@ -153,12 +154,14 @@ void fuzz_frames(struct input *input)
 	struct cudashm_address victim, forger;
 	struct cudashm_ring_writer ring;
 	struct cudashm_door door;
+	struct cudashm_gate gate;
 	int fd, socket;
 	void *memory;
 
+	cudashm_gate_init(&gate);
 	REQUIRE(!cudashm_owner_hold_own() &&
 		!cudashm_address_generate(&forger) &&
-		!cudashm_door_open(&door, &forger));
+		!cudashm_door_open(&door, &forger, &gate));
 	fd = cudashm_segment_create("forged", CUDASHM_RING_MAX, &memory);
 	REQUIRE(fd >= 0);
 	cudashm_ring_writer_init(&ring, memory);

@@ -42,6 +42,7 @@ void victim_open(void *address)
 {
 	struct iovec shared = {new_buffer(SIZE), SIZE};
 
+	setenv("FI_CUDASHM_INTERFACE", "lo", 1);
 	setenv("FI_CUDASHM_EAGER_LIMIT", "1k", 1);
 	node = node_open(
 		&(struct node_options){.caps = FI_ATOMIC | FI_MULTI_RECV,
