@@ -41,7 +41,7 @@ int cudashm_segment_create(const char *label, size_t size, void **memory)
 	return error;
 }
 
-int cudashm_segment_map(int fd, size_t size, void **memory)
+int cudashm_segment_map_start(int fd, size_t size, size_t wanted, void **memory)
 {
 	const int seals = fcntl(fd, F_GET_SEALS);
 	struct stat status;
@@ -49,7 +49,12 @@ int cudashm_segment_map(int fd, size_t size, void **memory)
 	if (seals < 0 || (seals & SEALS) != SEALS || fstat(fd, &status) ||
 	    status.st_size != (off_t)size)
 		return -FI_EINVAL;
-	return map(fd, size, memory);
+	return map(fd, wanted, memory);
+}
+
+int cudashm_segment_map(int fd, size_t size, void **memory)
+{
+	return cudashm_segment_map_start(fd, size, size, memory);
 }
 
 void cudashm_segment_unmap(void *memory, size_t size)

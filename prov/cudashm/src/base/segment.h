@@ -11,6 +11,10 @@ int cudashm_segment_create(const char *label, size_t size, void **memory);
 /* Returns -FI_EINVAL for a segment that its sender could still shrink. */
 int cudashm_segment_map(int fd, size_t size, void **memory);
 
+/* The same, for only the first `wanted` bytes. */
+int cudashm_segment_map_start(int fd, size_t size, size_t wanted,
+			      void **memory);
+
 /* `memory` may be NULL. */
 void cudashm_segment_unmap(void *memory, size_t size);
 

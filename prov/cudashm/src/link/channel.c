@@ -164,7 +164,7 @@ void cudashm_channel_close(struct cudashm_channel *channel)
 		stop_calling(channel);
 	cudashm_segment_unmap(channel->out.control, CUDASHM_RING_MAX);
 	cudashm_segment_unmap(channel->reader_page,
-			      sizeof(*channel->reader_page));
+			      CUDASHM_PAGE_WITHOUT_CLAIMS);
 	link->growing_count -= channel->growing;
 
 	if (channel->in.control) {

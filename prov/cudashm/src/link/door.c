@@ -387,7 +387,9 @@ int cudashm_door_hear_answer(int socket, struct cudashm_endpoint_page **page)
 					1);
 
 	if (!error) {
-		error = map_page(fd, page);
+		error = cudashm_segment_map_start(fd, sizeof(**page),
+						  CUDASHM_PAGE_WITHOUT_CLAIMS,
+						  (void **)page);
 		close(fd);
 	}
 	return may_pass(error) ? -FI_EAGAIN : error;

@@ -74,7 +74,12 @@ void cudashm_visitor_release(struct cudashm_visitor *visitor);
 /* Hands a ring to a peer. Returns the socket on which its page will come. */
 int cudashm_door_call(struct cudashm_door *door,
 		      const struct cudashm_address *peer, int ring_fd);
-/* -FI_EAGAIN until the peer has answered. */
+/* A writer needs no claims, and a small mapping needs no page table of its own.
+ */
+#define CUDASHM_PAGE_WITHOUT_CLAIMS \
+	offsetof(struct cudashm_endpoint_page, claims)
+
+/* Maps that much of the peer's page; -FI_EAGAIN until the peer has answered. */
 int cudashm_door_hear_answer(int socket, struct cudashm_endpoint_page **page);
 
 /* Wakes the owner of `page` if it sleeps. */
