@@ -12,7 +12,7 @@ ofi_cppflags = \
 	-isystem $(LIBFABRIC_SRC)/include
 PROVIDER_CPPFLAGS = \
 	-I$(srcdir)/prov/cudashm/src -I$(srcdir)/include $(ofi_cppflags) \
-	$(CUDA_CPPFLAGS)
+	$(CUDA_CPPFLAGS) $(VERBS_CPPFLAGS) $(HWLOC_CPPFLAGS)
 
 script_tests = \
 	fabtests/exports.sh fabtests/upstream.sh fabtests/conformance.sh \
@@ -43,6 +43,7 @@ include fabtests/Makefile.include
 include fabtests/stress/Makefile.include
 include fabtests/mpi/Makefile.include
 include fabtests/bench/Makefile.include
+include fabtests/verbs/Makefile.include
 
 # The plugin. It is never unloaded, because its threads outlive libfabric in a
 # program that exits with an endpoint open.

@@ -11,8 +11,9 @@ AM_SILENT_RULES([yes])
 : ${CFLAGS="-O2 -g"}
 : ${AR_FLAGS=cr}
 AC_PROG_CC
-dnl In CC, so that targets with their own flags get it too.
-CC="$CC -std=gnu11"
+dnl In CC, so that targets with their own flags get it too. With strict aliasing,
+dnl GCC 12.2 miscompiles a loop that moves entries from one dlist to another.
+CC="$CC -std=gnu11 -fno-strict-aliasing"
 AM_PROG_AR
 LT_INIT([disable-static pic-only])
 PKG_PROG_PKG_CONFIG
@@ -25,6 +26,7 @@ CUDASHM_LTO
 CUDASHM_LIBFABRIC
 CUDASHM_LIBFABRIC_FEATURES
 CUDASHM_CUDA
+CUDASHM_NETWORK
 
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes],
 	[have_cmocka="no (cmocka not found)"])
@@ -39,6 +41,8 @@ cudashm $PACKAGE_VERSION
   libfabric:         $fabric_version, with source from $LIBFABRIC_SRC
   plugin directory:  $providerdir
   CUDA:              $cuda_summary
+  verbs:             $verbs_summary
+  hwloc:             $hwloc_summary
   assertions:        $enable_debug
   LTO:               $enable_lto
   unit tests:        $have_cmocka

@@ -32,6 +32,9 @@ int run_match_tests(void);
 int run_params_tests(void);
 int run_ring_tests(void);
 int run_rogue_tests(void);
+int run_topology_tests(void);
 int run_tuner_tests(void);
+int run_verbs_tests(void);
+int run_window_tests(void);
 
 #endif

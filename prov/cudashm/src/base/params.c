@@ -9,6 +9,7 @@ struct cudashm_params cudashm_params = {
 	.unexpected_limit = 256 << 20,
 	.import_limit = 4096,
 	.ofi_provider = "tcp",
+	.verbs_gid = CUDASHM_ANY_GID,
 	.valid = true,
 };
 
@@ -138,6 +139,25 @@ static void define_network(void)
 		local_links, "shm or network");
 }
 
+static void define_verbs(void)
+{
+	cudashm_params.verbs_device =
+		define("verbs_device",
+		       "RDMA devices to choose among, such as mlx5_0,mlx5_1 "
+		       "(default: all)");
+	define_size("verbs_port",
+		    "Port of the RDMA device (default: any that is active)",
+		    &cudashm_params.verbs_port, 1, UINT8_MAX);
+	define_size("verbs_gid",
+		    "Index of the port's GID (default: the first on "
+		    "InfiniBand, else a routable RoCE v2 one)",
+		    &cudashm_params.verbs_gid, 0, UINT8_MAX);
+	cudashm_params.verbs_keep_gpu_keys = define_switch(
+		"verbs_keep_gpu_keys",
+		"Leave GPU buffers open to peers between transfers, which "
+		"saves registering them again (default: no)");
+}
+
 void cudashm_params_init(void)
 {
 	static const char *const host_copies[] = {"auto", "ring", "cma", NULL};
@@ -162,6 +182,7 @@ void cudashm_params_init(void)
 		"whichever measures faster (default: auto)",
 		host_copies, "auto, ring or cma");
 	define_network();
+	define_verbs();
 	cudashm_params.stats = define_switch(
 		"stats", "Print each endpoint's path counters to stderr when "
 			 "it closes (default: no)");

@@ -16,6 +16,8 @@ enum cudashm_host_copy {
 
 #define CUDASHM_MAX_EAGER_LIMIT (16U << 20)
 
+#define CUDASHM_ANY_GID SIZE_MAX
+
 struct cudashm_params {
 	size_t eager_limit;
 	size_t unexpected_limit;
@@ -27,6 +29,11 @@ struct cudashm_params {
 	const char *ofi_provider;
 	/* Whether peers on this node use the network link too. */
 	bool local_network;
+	/* NULL, 0 and CUDASHM_ANY_GID leave the choice to us. */
+	const char *verbs_device;
+	size_t verbs_port;
+	size_t verbs_gid;
+	bool verbs_keep_gpu_keys;
 	bool stats;
 	/* False if a setting was bad; the provider then offers nothing. */
 	bool valid;

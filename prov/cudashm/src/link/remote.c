@@ -13,7 +13,7 @@
 
 /* In order of preference. */
 static const struct cudashm_carrier_ops *const carriers[] = {
-#if defined(CUDASHM_HAVE_VERBS) && CUDASHM_HAVE_VERBS
+#if CUDASHM_HAVE_VERBS
 	&cudashm_carrier_verbs,
 #endif
 	&cudashm_carrier_ofi,

@@ -9,7 +9,8 @@
 #include "mem/export.h"
 
 /* The plural call, because the singular one is slow for host pointers. */
-static unsigned long long attribute(CUpointer_attribute name, uint64_t address)
+unsigned long long cudashm_allocation_attribute(CUpointer_attribute name,
+						uint64_t address)
 {
 	unsigned long long value = 0;
 	void *to = &value;
@@ -20,15 +21,16 @@ static unsigned long long attribute(CUpointer_attribute name, uint64_t address)
 
 bool cudashm_gpu_is_device_pointer(const void *address)
 {
-	const unsigned int type = attribute(CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-					    (uintptr_t)address);
+	const unsigned int type = cudashm_allocation_attribute(
+		CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (uintptr_t)address);
 
 	return type && type != CU_MEMORYTYPE_HOST;
 }
 
 unsigned long long cudashm_allocation_id(uint64_t address)
 {
-	return attribute(CU_POINTER_ATTRIBUTE_BUFFER_ID, address);
+	return cudashm_allocation_attribute(CU_POINTER_ATTRIBUTE_BUFFER_ID,
+					    address);
 }
 
 static bool is_vmm(const struct cudashm_allocation *allocation)

@@ -25,7 +25,9 @@ struct cudashm_allocation {
 int cudashm_allocation_inspect(struct cudashm_allocation *found,
 			       uint64_t address);
 
-/* 0 if `address` is not CUDA's. */
+/* Both are 0 if `address` is not CUDA's. */
+unsigned long long cudashm_allocation_attribute(CUpointer_attribute name,
+						uint64_t address);
 unsigned long long cudashm_allocation_id(uint64_t address);
 
 #endif

@@ -33,6 +33,8 @@ struct cudashm_buffer {
 	uint8_t memory;
 	/* Whether a synchronous CUDA copy into it may return unfinished. */
 	bool unordered;
+	/* The serial number of a memory region that holds it all, or 0. */
+	uint32_t region;
 	/* Copies this buffer, unless it is plain host memory or a peer's. */
 	struct cudashm_engine *engine;
 	struct cudashm_span spans[CUDASHM_IOV_LIMIT];
@@ -44,6 +46,7 @@ CUDASHM_HOT void cudashm_buffer_clear(struct cudashm_buffer *buffer)
 	buffer->count = 0;
 	buffer->memory = CUDASHM_MEMORY_HOST;
 	buffer->unordered = false;
+	buffer->region = 0;
 	buffer->engine = NULL;
 }
 

@@ -4,38 +4,16 @@
 
 #include "mem/gpu.h"
 
-#include <dlfcn.h>
-
-#define NAME_OF(call) #call
-
 struct cudashm_driver cudashm_driver;
 bool cudashm_gpu_driver_loaded;
 
-static char absence[200];
+static struct cudashm_library library =
+	CUDASHM_LIBRARY("libcuda.so.1", CUDASHM_DRIVER_CALLS, &cudashm_driver,
+			"host memory only");
 
 static void load(void)
 {
-	static const struct {
-		const char *name;
-		void *slot;
-	} calls[] = {
-#define ENTRY(call) {NAME_OF(call), &cudashm_driver.call},
-		CUDASHM_DRIVER_CALLS(ENTRY)
-#undef ENTRY
-	};
-	void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-	void *found = library;
-
-	for (size_t i = 0; found && i < ARRAY_SIZE(calls); i++) {
-		found = dlsym(library, calls[i].name);
-		memcpy(calls[i].slot, &found, sizeof(found));
-	}
-	cudashm_gpu_driver_loaded = found;
-	if (found)
-		return;
-	snprintf(absence, sizeof(absence), "%s", dlerror());
-	FI_LOG(&cudashm_provider, library ? FI_LOG_WARN : FI_LOG_INFO,
-	       FI_LOG_CORE, "host memory only: %s\n", absence);
+	cudashm_gpu_driver_loaded = cudashm_library_load(&library);
 }
 
 void cudashm_gpu_load_driver(void)
@@ -47,7 +25,7 @@ void cudashm_gpu_load_driver(void)
 
 const char *cudashm_driver_absence(void)
 {
-	return absence;
+	return library.absence;
 }
 
 int cudashm_driver_failed(const char *call, CUresult result,

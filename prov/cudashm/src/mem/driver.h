@@ -3,6 +3,7 @@
 #ifndef CUDASHM_MEM_DRIVER_H
 #define CUDASHM_MEM_DRIVER_H
 
+#include "base/library.h"
 #include "base/shared.h"
 
 #include <cuda.h>
@@ -18,7 +19,9 @@
 	X(cuCtxPushCurrent)                   \
 	X(cuDeviceCanAccessPeer)              \
 	X(cuDeviceGet)                        \
+	X(cuDeviceGetAttribute)               \
 	X(cuDeviceGetCount)                   \
+	X(cuDeviceGetPCIBusId)                \
 	X(cuDeviceGetUuid)                    \
 	X(cuDevicePrimaryCtxRelease)          \
 	X(cuDevicePrimaryCtxRetain)           \
@@ -26,6 +29,7 @@
 	X(cuEventDestroy)                     \
 	X(cuEventQuery)                       \
 	X(cuEventRecord)                      \
+	X(cuFlushGPUDirectRDMAWrites)         \
 	X(cuGetErrorName)                     \
 	X(cuIpcCloseMemHandle)                \
 	X(cuIpcGetMemHandle)                  \
@@ -36,6 +40,7 @@
 	X(cuMemAlloc)                         \
 	X(cuMemExportToShareableHandle)       \
 	X(cuMemFree)                          \
+	X(cuMemGetHandleForAddressRange)      \
 	X(cuMemHostGetDevicePointer)          \
 	X(cuMemHostRegister)                  \
 	X(cuMemHostUnregister)                \
@@ -66,9 +71,7 @@
 	X(cuThreadExchangeStreamCaptureMode)
 
 struct cudashm_driver {
-#define CUDASHM_DECLARE(call) __typeof__(call) *(call);
-	CUDASHM_DRIVER_CALLS(CUDASHM_DECLARE)
-#undef CUDASHM_DECLARE
+	CUDASHM_DRIVER_CALLS(CUDASHM_LIBRARY_MEMBER)
 };
 
 extern struct cudashm_driver cudashm_driver;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The build without a CUDA toolkit, in which no buffer has an engine. */
 #include "mem/gpu.h"
+#include "mem/rdma.h"
 
 bool cudashm_gpu_driver_loaded;
 
@@ -119,6 +120,34 @@ void cudashm_stage_copy(struct cudashm_stage *stage,
 
 int cudashm_gpu_copy_now(const struct cudashm_buffer *buffer, void *bytes,
 			 size_t length, bool into_buffer)
+{
+	abort();
+}
+
+void cudashm_rdma_locate_gpu(struct cudashm_gpus *gpus,
+			     char address[CUDASHM_PCI_ADDRESS_SIZE])
+{
+	address[0] = '\0';
+}
+
+uint64_t cudashm_rdma_identity(const struct cudashm_span *span)
+{
+	abort();
+}
+
+bool cudashm_rdma_is_allowed(struct cudashm_engine *engine,
+			     const struct cudashm_span *span, bool write)
+{
+	abort();
+}
+
+int cudashm_rdma_export(struct cudashm_engine *engine,
+			const struct cudashm_span *span, uint64_t *offset)
+{
+	abort();
+}
+
+void cudashm_rdma_flush(struct cudashm_engine *engine)
 {
 	abort();
 }

@@ -106,6 +106,8 @@ int cudashm_rma_resolve(struct cudashm_op *op, uint64_t access,
 		plain_host &= region->registration.memory ==
 			      CUDASHM_MEMORY_HOST;
 	}
+	if (op->request.region_count == 1)
+		buffer->region = op->regions[0]->serial;
 	return plain_host ? 0 : classify(op, buffer);
 }
 

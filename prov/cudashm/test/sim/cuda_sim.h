@@ -13,6 +13,10 @@
  *   CUDASIM_PEER_ACCESS  0 if they cannot reach each other
  *   CUDASIM_MEMORY_MIB   the size of each; default 16384
  *   CUDA_VISIBLE_DEVICES a list of ordinals
+ * and at every use, as the device attributes of GPUDirect RDMA:
+ *   CUDASIM_DMABUF         DMA_BUF_SUPPORTED; default 0
+ *   CUDASIM_RDMA_ORDERING  WRITES_ORDERING; default 0, which is none
+ *   CUDASIM_RDMA_FLUSH     FLUSH_WRITES_OPTIONS; default 1, by the host
  */
 #ifndef CUDASHM_CUDA_SIM_H
 #define CUDASHM_CUDA_SIM_H
@@ -51,6 +55,12 @@ struct cudasim_waiter {
 #if CUDA_VERSION >= 13000
 /* Every driver has this version, but newer headers hide it. */
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device);
+/* What reading a dma-buf gives: where a double of a NIC finds its memory. */
+struct cudasim_dmabuf {
+	char *bytes;
+	unsigned long size;
+};
+
 #endif
 
 #endif

@@ -159,7 +159,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
 	SIM_TRY(sim_device_check(device));
 	if ((unsigned)attribute >= CU_DEVICE_ATTRIBUTE_MAX)
 		return CUDA_ERROR_INVALID_VALUE;
-	*value = values[attribute];
+	*value = values[attribute] ?: sim_rdma_attribute(attribute);
 	return CUDA_SUCCESS;
 }
 

@@ -43,6 +43,8 @@ static CUresult get_attribute(void *result, CUpointer_attribute attribute,
 		return put_32(result, region->sync_memops);
 	case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
 		return put_32(result, region->kind == SIM_DEVICE);
+	case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
+		return put_32(result, sim_is_rdma_capable(region));
 	case CU_POINTER_ATTRIBUTE_CONTEXT:
 		return put_64(result, (uintptr_t)region->context);
 	case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
@@ -130,13 +132,4 @@ CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *size,
 	if (size)
 		*size = region->size;
 	return CUDA_SUCCESS;
-}
-
-/* The devices say that they have no dma-buf, but libfabric needs the symbol. */
-CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address,
-				       size_t size, CUmemRangeHandleType type,
-				       unsigned long long flags)
-{
-	SIM_ENTER(SIM_NEED_CONTEXT);
-	return CUDA_ERROR_NOT_SUPPORTED;
 }

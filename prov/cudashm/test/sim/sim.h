@@ -298,6 +298,16 @@ bool sim_accessible(CUcontext context, uint64_t address, uint64_t length);
 uint64_t sim_enqueue_fill(CUstream stream, uint64_t dst, unsigned char value,
 			  uint64_t length);
 
+/* rdma.c */
+
+/* 0 for a device attribute that has nothing to do with RDMA. */
+int sim_rdma_attribute(CUdevice_attribute attribute);
+
+static inline bool sim_is_rdma_capable(const struct sim_region *region)
+{
+	return region->kind == SIM_DEVICE || region->kind == SIM_MAPPING;
+}
+
 /* vmm.c */
 
 /* Applies the descriptors to a mask of devices that may touch `owner`. */

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What a NIC needs in order to reach a buffer, and CUDA memory above all. */
+#ifndef CUDASHM_MEM_RDMA_H
+#define CUDASHM_MEM_RDMA_H
+
+#include "mem/gpu.h"
+
+#define CUDASHM_PCI_ADDRESS_SIZE 16
+
+/* The GPU whose memory was seen, else the current context's, else "". */
+void cudashm_rdma_locate_gpu(struct cudashm_gpus *gpus,
+			     char address[CUDASHM_PCI_ADDRESS_SIZE]);
+
+/*
+ * Changes whenever other CUDA memory comes to lie anywhere under the span. It
+ * is 0 if some of the span is not CUDA's.
+ */
+uint64_t cudashm_rdma_identity(const struct cudashm_span *span);
+
+/* The rest are for device memory, and the engine of its buffer. */
+
+/* Whether a NIC may read the span, or write it so that the GPU sees that. */
+bool cudashm_rdma_is_allowed(struct cudashm_engine *engine,
+			     const struct cudashm_span *span, bool write);
+
+/* Returns a dma-buf, for the caller to close, with the span at `offset`. */
+int cudashm_rdma_export(struct cudashm_engine *engine,
+			const struct cudashm_span *span, uint64_t *offset);
+
+/* Makes what a NIC has written visible to the GPU. */
+void cudashm_rdma_flush(struct cudashm_engine *engine);
+
+#endif

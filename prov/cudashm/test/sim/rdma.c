@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* GPUDirect RDMA: where the devices are, dma-bufs, and flushes. */
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "sim.h"
+
+int sim_rdma_attribute(CUdevice_attribute attribute)
+{
+	switch (attribute) {
+	case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
+		return sim_setting("CUDASIM_DMABUF", 0);
+	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
+		return sim_setting("CUDASIM_RDMA_ORDERING", 0);
+	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:
+		return sim_setting("CUDASIM_RDMA_FLUSH", 1);
+	default:
+		return 0;
+	}
+}
+
+CUresult cuDeviceGetPCIBusId(char *text, int size, CUdevice device)
+{
+	SIM_ENTER(SIM_NEED_INIT);
+	SIM_TRY(sim_device_check(device));
+	snprintf(text, size, "0000:%X1:00.0",
+		 (sim_machine.physical[device] + 1) % 16);
+	return CUDA_SUCCESS;
+}
+
+/* The last page of an allocation counts as its own, as the real one's does. */
+static bool is_exportable(uint64_t address, uint64_t size)
+{
+	const uint64_t page = getpagesize();
+	const struct sim_region *region = sim_region_find(address);
+
+	return region && sim_is_rdma_capable(region) && size &&
+	       (address | size) % page == 0 &&
+	       sim_accessible(NULL, address, size - page + 1);
+}
+
+CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address,
+				       size_t size, CUmemRangeHandleType type,
+				       unsigned long long flags)
+{
+	struct cudasim_dmabuf dmabuf;
+	int fd;
+
+	SIM_ENTER(SIM_NEED_CONTEXT);
+	if (!sim_rdma_attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED))
+		return CUDA_ERROR_NOT_SUPPORTED;
+	if (type != CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD || flags ||
+	    !is_exportable(address, size))
+		return CUDA_ERROR_INVALID_VALUE;
+	dmabuf = (struct cudasim_dmabuf){sim_bytes(address), size};
+	fd = memfd_create("cudasim-dmabuf", MFD_CLOEXEC);
+	if (fd < 0)
+		return CUDA_ERROR_OPERATING_SYSTEM;
+	if (write(fd, &dmabuf, sizeof(dmabuf)) != sizeof(dmabuf))
+		abort();
+	memcpy(handle, &fd, sizeof(fd));
+	return CUDA_SUCCESS;
+}
+
+CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target,
+				    CUflushGPUDirectRDMAWritesScope scope)
+{
+	SIM_ENTER(SIM_NEED_CONTEXT);
+	if (target != CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX)
+		return CUDA_ERROR_INVALID_VALUE;
+	return CUDA_SUCCESS;
+}
