@@ -253,7 +253,7 @@ static void strangers(void)
 	struct node *node = connect_by_network();
 	const struct address address = node_address_of(node, 1);
 	const size_t sizes[] = {0, 1, 4096};
-	int fds[COUNT_OF(sizes)];
+	int fds[COUNT_OF(sizes)] = {0};
 	char bytes[4096];
 
 	pattern(bytes, sizeof(bytes), 1, 0);

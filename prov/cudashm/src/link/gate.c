@@ -153,10 +153,11 @@ void cudashm_gate_close(struct cudashm_gate *gate)
 	struct cudashm_line *line;
 	struct dlist_entry *next;
 
+	cudashm_gate_disown(gate);
 	dlist_foreach_container_safe(&gate->lines, struct cudashm_line, line,
 				     entry, next)
-		end_line(gate, line);
-	cudashm_gate_disown(gate);
+		free(line);
+	cudashm_gate_init(gate);
 }
 
 static int keep_alive(int socket)
