@@ -63,8 +63,8 @@ static void scribble(uint64_t *choices)
 	for (int i = 0; i < 20000; i++) {
 		const struct iovec *segment =
 			&segments[random_below(choices, count)];
-		const size_t reach = MIN(segment->iov_len,
-					 4 * KIB << random_below(choices, 7));
+		const size_t wanted = 4 * KIB << random_below(choices, 7);
+		const size_t reach = MIN(segment->iov_len, wanted);
 		/* Headers start on cache lines. */
 		const size_t at = random_below(choices, reach / 64) * 64 +
 				  random_below(choices, 64);

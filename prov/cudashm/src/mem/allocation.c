@@ -45,8 +45,6 @@ static bool order_after_copies(const struct cudashm_allocation *allocation)
 	const unsigned int on = 1;
 	CUresult result;
 
-	if (is_vmm(allocation))
-		return false;
 	cudashm_driver.cuThreadExchangeStreamCaptureMode(&mode);
 	result = cudashm_driver.cuPointerSetAttribute(
 		&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, allocation->base);
@@ -107,7 +105,9 @@ int cudashm_allocation_inspect(struct cudashm_allocation *found,
 	}
 	found->memory = CUDASHM_MEMORY_DEVICE;
 	found->sharing = sharing_of(found, ipc, handle_types);
-	found->ordered = ordered || order_after_copies(found);
+	/* VMM memory refuses SYNC_MEMOPS; pool memory takes and ignores it. */
+	found->ordered = found->context &&
+			 (ordered || order_after_copies(found));
 	return 0;
 }
 

@@ -17,7 +17,7 @@ struct cudashm_allocation {
 	size_t size;
 	CUmemoryPool pool;
 	enum cudashm_sharing sharing;
-	/* Whether SYNC_MEMOPS is set. */
+	/* Whether SYNC_MEMOPS is in force. */
 	bool ordered;
 };
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * cudaMemcpy and cudaMemset may return before they have written. For most
- * memory SYNC_MEMOPS stops that, but VMM memory refuses it. There a send first
- * waits for what is in the default stream, where such copies run.
+ * memory SYNC_MEMOPS stops that, but not for VMM and pool memory. There a send
+ * first waits for what is in the default stream, where such copies run.
  */
 #include "mem/engine.h"
 

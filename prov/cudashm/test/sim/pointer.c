@@ -112,7 +112,9 @@ CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
 		return CUDA_ERROR_INVALID_VALUE;
 	if (region->kind == SIM_MAPPING)
 		return CUDA_ERROR_NOT_SUPPORTED;
-	region->sync_memops = *(const unsigned char *)value;
+	/* The real driver accepts it for pool memory, to no effect. */
+	region->sync_memops = region->kind != SIM_POOLED &&
+			      *(const unsigned char *)value;
 	if (region->sync_memops)
 		sim_finish(region->last_memop);
 	return CUDA_SUCCESS;
