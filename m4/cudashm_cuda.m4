@@ -2,7 +2,8 @@ dnl SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 
 dnl Finds the CUDA toolkit. Only its headers and nvcc are used: the driver is
 dnl loaded at run time.
-dnl Sets CUDA_CPPFLAGS, NVCC, NVCC_ARCH_FLAGS, HAVE_CUDA and cuda_summary.
+dnl Sets CUDA_DIR, CUDA_CPPFLAGS, NVCC, NVCC_ARCH_FLAGS, HAVE_CUDA and
+dnl cuda_summary.
 AC_DEFUN([CUDASHM_CUDA], [
 AC_ARG_WITH([cuda],
 	[AS_HELP_STRING([--with-cuda=DIR],
@@ -16,13 +17,14 @@ AS_IF([test "$with_cuda" = no], [cuda_problem="disabled"], [_CUDASHM_FIND_CUDA])
 AS_IF([test $have_cuda = 0], [
 	AS_CASE([$with_cuda], [no|check], [],
 		[AC_MSG_ERROR([CUDA was requested, but $cuda_problem])])
-	CUDA_CPPFLAGS=
+	CUDA_CPPFLAGS= cuda_home=no
 	cuda_summary="no ($cuda_problem); this build moves host memory only"
 ])
 
 AC_DEFINE_UNQUOTED([CUDASHM_HAVE_CUDA], [$have_cuda],
 	[1 if CUDA memory is supported, else 0.])
 AM_CONDITIONAL([HAVE_CUDA], [test $have_cuda = 1])
+AC_SUBST([CUDA_DIR], [$cuda_home])
 AC_SUBST([CUDA_CPPFLAGS])
 AC_SUBST([NVCC_ARCH_FLAGS])
 ])
@@ -35,8 +37,12 @@ AC_PATH_PROG([NVCC], [nvcc], [], [$cuda_path])
 
 AS_IF([test -z "$NVCC"], [cuda_problem="nvcc was not found"], [
 	cuda_home=$(dirname "$(dirname "$(readlink -f "$NVCC")")")
+	# conda's toolkit has only the second.
+	for cuda_include in "$cuda_home/include" "$cuda_home"/targets/*/include; do
+		test -f "$cuda_include/cuda.h" && break
+	done
 	# -isystem /usr/include would break the compiler's own search order.
-	test "$cuda_home" = /usr || CUDA_CPPFLAGS="-isystem $cuda_home/include"
+	test "$cuda_home" = /usr || CUDA_CPPFLAGS="-isystem $cuda_include"
 
 	cudashm_cppflags=$CPPFLAGS
 	CPPFLAGS="$CPPFLAGS $CUDA_CPPFLAGS"

@@ -60,7 +60,7 @@ CUDASHM_HOT void cudashm_buffer_append(struct cudashm_buffer *buffer,
 }
 
 CUDASHM_HOT void cudashm_buffer_wrap_host(struct cudashm_buffer *buffer,
-					  const void *address, size_t length)
+					  void *address, size_t length)
 {
 	cudashm_buffer_clear(buffer);
 	cudashm_buffer_append(buffer, address, length);

@@ -21,8 +21,12 @@
 #ifndef CUDASHM_CUDA_SIM_H
 #define CUDASHM_CUDA_SIM_H
 
-#include <cuda.h>
 #include <stdint.h>
+
+/* Tests that only look up the controls are built without CUDA too. */
+#if __has_include(<cuda.h>)
+#include <cuda.h>
+#endif
 
 /*
  * Lets `skip` more calls through, then makes `count` return `error` without
@@ -52,15 +56,15 @@ struct cudasim_waiter {
 	_Atomic uint32_t released, running, timed_out;
 };
 
-#if CUDA_VERSION >= 13000
-/* Every driver has this version, but newer headers hide it. */
-CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device);
 /* What reading a dma-buf gives: where a double of a NIC finds its memory. */
 struct cudasim_dmabuf {
 	char *bytes;
 	unsigned long size;
 };
 
+#if defined(CUDA_VERSION) && CUDA_VERSION >= 13000
+/* Every driver has this version, but newer headers hide it. */
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device);
 #endif
 
 #endif
