@@ -16,7 +16,7 @@ PROVIDER_CPPFLAGS = \
 
 script_tests = \
 	fabtests/exports.sh fabtests/upstream.sh fabtests/conformance.sh \
-	fabtests/network.sh
+	fabtests/network.sh fabtests/info.sh fabtests/parameters.sh
 
 # The fragments below append to these.
 bin_PROGRAMS =
@@ -33,12 +33,15 @@ dist_check_SCRIPTS = $(script_tests)
 TESTS = $(script_tests)
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = .ci .clang-format .clang-tidy fabtests/configs scripts
+EXTRA_DIST = \
+	.ci .clang-format .clang-tidy .gitignore docs fabtests/configs \
+	fabtests/install.sh scripts
 
 include prov/cudashm/Makefile.include
 include prov/cudashm/test/Makefile.include
 include prov/cudashm/test/fuzz/Makefile.include
 include prov/cudashm/test/sim/Makefile.include
+include util/Makefile.include
 include fabtests/Makefile.include
 include fabtests/stress/Makefile.include
 include fabtests/mpi/Makefile.include
@@ -57,7 +60,18 @@ libcudashm_fi_la_LDFLAGS = \
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_cudashm.h
-dist_man7_MANS = $(wildcard $(srcdir)/man/fi_cudashm.7)
+dist_man_MANS = man/cudashm-info.1 man/fi_cudashm.7
+
+# Nothing links with a plugin, and its .la file names the build's directories.
+install-data-hook:
+	rm -f "$(DESTDIR)$(providerdir)/libcudashm-fi.la"
+
+uninstall-local:
+	rm -f "$(DESTDIR)$(providerdir)/libcudashm-fi.so"
+
+AM_DISTCHECK_CONFIGURE_FLAGS = \
+	--with-libfabric-src='$(LIBFABRIC_SRC)' \
+	--with-cuda='$(CUDA_DIR)' PKG_CONFIG_PATH='$(PKG_CONFIG_PATH)'
 
 # Our sources, as a library that unit tests can link too. LTO lets the hot path
 # span several files.
@@ -139,11 +153,13 @@ copy_kernel_image.c: copy_kernel.fatbin
 endif
 
 # Tests use the plugin in the build tree, in the libfabric that it was built for.
+# Those that need a download skip, unless scripts/test allows it.
 
 AM_TESTS_ENVIRONMENT = \
 	export FI_PROVIDER=cudashm FI_CUDASHM_INTERFACE=lo \
+	CUDASHM_TEST_OFFLINE="$${CUDASHM_TEST_OFFLINE-1}" \
 	FI_PROVIDER_PATH='$(abs_builddir)/.libs:$(FABRIC_LIBDIR)/libfabric' \
-	PATH='$(FABRIC_BINDIR)':"$$PATH" \
+	PATH='$(abs_builddir)/util:$(FABRIC_BINDIR)':"$$PATH" \
 	LD_LIBRARY_PATH='$(FABRIC_LIBDIR)'"$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}";
 
 # For scripts/test: builds the tests without running them.
@@ -155,4 +171,4 @@ check-build: all
 .PHONY: lint-flags
 lint-flags:
 	@printf '%s\n' -std=gnu11 $(DEFS) -I. $(PROVIDER_CPPFLAGS) \
-		$(CMOCKA_CFLAGS) $(CPPFLAGS)
+		$(CMOCKA_CFLAGS) $(info_cppflags) $(CPPFLAGS)

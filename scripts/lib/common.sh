@@ -25,6 +25,11 @@ have() {
 	command -v "$1" >/dev/null
 }
 
+# Autotools cannot build in, or for, a directory that the shell would split.
+is_plain_path() {
+	[[ $1 =~ ^[[:alnum:]/._+@~-]+$ ]]
+}
+
 # Prints the CUDA toolkit's directory, or nothing. CUDA_HOME=no hides it.
 cuda_home() {
 	local nvcc
@@ -92,6 +97,12 @@ redo_unless() {
 	[[ -e $1 ]] || rm -f "$build/stamps/$2"
 }
 
+generate_configure() {
+	redo_unless "$root/configure" autoreconf
+	step autoreconf "Generating configure" \
+		autoreconf --force --install "$root"
+}
+
 is_built() {
 	[[ -e $libfabric_prefix/lib/libfabric.so.1 &&
 		-e $plugin_dir/libcudashm-fi.so ]]
@@ -102,11 +113,11 @@ prepend() {
 	export "$1=$2${!1:+:${!1}}"
 }
 
-# Puts the built libfabric, fabtests and plugin in the environment.
+# Puts the built libfabric, fabtests, plugin and tool in the environment.
 use_build() {
 	local cuda
 
-	prepend PATH "$libfabric_prefix/bin"
+	prepend PATH "$cudashm_build/util:$libfabric_prefix/bin"
 	prepend LD_LIBRARY_PATH "$libfabric_prefix/lib"
 	prepend PKG_CONFIG_PATH "$libfabric_prefix/lib/pkgconfig"
 	prepend FI_PROVIDER_PATH "$plugin_dir:$libfabric_prefix/lib/libfabric"

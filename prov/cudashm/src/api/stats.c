@@ -36,25 +36,13 @@ int cudashm_stats_open_ops(struct fid *fid, const char *name, uint64_t flags,
 /* One line in one write, so that the ranks' lines do not mix. */
 void cudashm_stats_print(struct cudashm_endpoint *endpoint)
 {
-	static const char *const names[FI_CUDASHM_PATH_COUNT] = {
-		[FI_CUDASHM_PATH_EAGER] = "eager",
-		[FI_CUDASHM_PATH_STREAM] = "stream",
-		[FI_CUDASHM_PATH_CMA] = "cma",
-		[FI_CUDASHM_PATH_GPU_KERNEL] = "gpu_kernel",
-		[FI_CUDASHM_PATH_GPU_DRIVER] = "gpu_driver",
-		[FI_CUDASHM_PATH_STAGED] = "staged",
-		[FI_CUDASHM_PATH_GPU_RELAY] = "gpu_relay",
-		[FI_CUDASHM_PATH_NET_FRAMES] = "net_frames",
-		[FI_CUDASHM_PATH_NET_READ] = "net_read",
-		[FI_CUDASHM_PATH_NET_WRITE] = "net_write",
-	};
 	struct fi_cudashm_stats stats;
 	char paths[512] = "";
 
 	get_stats(&endpoint->core.util.ep_fid, &stats, sizeof(stats));
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+	for (int i = 0; i < FI_CUDASHM_PATH_COUNT; i++)
 		ofi_strncatf(paths, sizeof(paths), " %s=%" PRIu64 "/%" PRIu64,
-			     names[i], stats.path[i].operations,
+			     cudashm_path_name(i), stats.path[i].operations,
 			     stats.path[i].bytes);
 	fprintf(stderr,
 		"cudashm[%d]: operations/bytes:%s fallbacks=%" PRIu64

@@ -41,6 +41,24 @@ static inline uint64_t cudashm_now_ns(void)
 	return now.tv_sec * 1000 * CUDASHM_MS + now.tv_nsec;
 }
 
+static inline const char *cudashm_path_name(enum fi_cudashm_path path)
+{
+	static const char *const names[FI_CUDASHM_PATH_COUNT] = {
+		[FI_CUDASHM_PATH_EAGER] = "eager",
+		[FI_CUDASHM_PATH_STREAM] = "stream",
+		[FI_CUDASHM_PATH_CMA] = "cma",
+		[FI_CUDASHM_PATH_GPU_KERNEL] = "gpu_kernel",
+		[FI_CUDASHM_PATH_GPU_DRIVER] = "gpu_driver",
+		[FI_CUDASHM_PATH_STAGED] = "staged",
+		[FI_CUDASHM_PATH_GPU_RELAY] = "gpu_relay",
+		[FI_CUDASHM_PATH_NET_FRAMES] = "net_frames",
+		[FI_CUDASHM_PATH_NET_READ] = "net_read",
+		[FI_CUDASHM_PATH_NET_WRITE] = "net_write",
+	};
+
+	return names[path];
+}
+
 static inline void cudashm_count(struct fi_cudashm_stats *stats,
 				 enum fi_cudashm_path path, bool first_piece,
 				 size_t bytes)

@@ -19,6 +19,7 @@
 #define HWLOC_CALLS(X)            \
 	X(hwloc_get_obj_by_depth) \
 	X(hwloc_get_type_depth)   \
+	X(hwloc_obj_type_string)  \
 	X(hwloc_topology_destroy) \
 	X(hwloc_topology_init)    \
 	X(hwloc_topology_load)    \
@@ -87,8 +88,9 @@ static hwloc_obj_t find_nic(hwloc_topology_t topology, const char *name)
 	return found;
 }
 
-static void measure(const struct cudashm_nic *nics, size_t count,
-		    const struct cudashm_place *place, unsigned int *nearness)
+void cudashm_topology_measure(const struct cudashm_nic *nics, size_t count,
+			      const struct cudashm_place *place,
+			      struct cudashm_nearness *nearness)
 {
 	hwloc_topology_t topology;
 	hwloc_obj_t user = NULL;
@@ -109,14 +111,18 @@ static void measure(const struct cudashm_nic *nics, size_t count,
 		hwloc_obj_t shared = common_ancestor(
 			user, find_nic(topology, nics[i].device));
 
+		if (shared)
+			nearness[i].shared =
+				hwloc.hwloc_obj_type_string(shared->type);
 		for (; shared; shared = shared->parent)
-			nearness[i]++;
+			nearness[i].depth++;
 	}
 	hwloc.hwloc_topology_destroy(topology);
 }
 #else
-static void measure(const struct cudashm_nic *nics, size_t count,
-		    const struct cudashm_place *place, unsigned int *nearness)
+void cudashm_topology_measure(const struct cudashm_nic *nics, size_t count,
+			      const struct cudashm_place *place,
+			      struct cudashm_nearness *nearness)
 {
 }
 #endif
@@ -139,15 +145,15 @@ static int take_seat(int seat, const struct cudashm_nic *nic,
 size_t cudashm_topology_choose(const struct cudashm_nic *nics, size_t count,
 			       const struct cudashm_place *place, int *seat)
 {
-	unsigned int nearness[CUDASHM_MAX_NICS] = {0};
+	struct cudashm_nearness nearness[CUDASHM_MAX_NICS] = {0};
 	size_t nearest = 0;
 
 	*seat = -1;
 	if (count == 1)
 		return 0;
-	measure(nics, count, place, nearness);
+	cudashm_topology_measure(nics, count, place, nearness);
 	for (size_t i = 0; i < count; i++) {
-		if (nearness[i] > nearness[nearest])
+		if (nearness[i].depth > nearness[nearest].depth)
 			nearest = i;
 	}
 
@@ -155,7 +161,7 @@ size_t cudashm_topology_choose(const struct cudashm_nic *nics, size_t count,
 	for (unsigned int number = 0; *seat >= 0 && number < MAX_SEATS;
 	     number++) {
 		for (size_t i = nearest; i < count; i++) {
-			if (nearness[i] == nearness[nearest] &&
+			if (nearness[i].depth == nearness[nearest].depth &&
 			    !take_seat(*seat, &nics[i], number))
 				return i;
 		}

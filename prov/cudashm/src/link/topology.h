@@ -23,6 +23,19 @@ struct cudashm_place {
 	cpu_set_t cpus;
 };
 
+/* What a NIC and its user have in common. Zero if that is not known. */
+struct cudashm_nearness {
+	/* hwloc's name for it, such as "Bridge" or "Package". */
+	const char *shared;
+	/* The greater, the nearer. */
+	unsigned int depth;
+};
+
+/* `nearness` has `count` entries, and starts zeroed. */
+void cudashm_topology_measure(const struct cudashm_nic *nics, size_t count,
+			      const struct cudashm_place *place,
+			      struct cudashm_nearness *nearness);
+
 /*
  * Returns the index of one of the nearest NICs: the one with the fewest users
  * on this node. We count as a user until `seat` is closed, unless it is -1.

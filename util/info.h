@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The parts of cudashm-info. */
+#ifndef CUDASHM_UTIL_INFO_H
+#define CUDASHM_UTIL_INFO_H
+
+#include "report.h"
+
+#include "mem/rdma.h"
+
+/* Loads libfabric.so.1 as a program would. Returns NULL, or why it cannot. */
+const char *libfabric_load(void);
+/* Where libfabric looks for plugins unless it is told, or "". */
+void libfabric_default_directory(char directory[TEXT_SIZE]);
+
+/* Until capture_end, stderr goes to `text` instead, also in new children. */
+void capture_begin(void);
+void capture_end(char text[TEXT_SIZE]);
+
+/* Reads the provider's settings too, which the other topics then obey. */
+void examine_libfabric(void);
+void examine_plugin(void);
+void examine_host(void);
+void examine_paths(void);
+void examine_gpus(void);
+void examine_network(void);
+
+/* Starts CUDA. Returns false if there is no such GPU. */
+bool gpu_address(int ordinal, char address[CUDASHM_PCI_ADDRESS_SIZE]);
+
+#endif

@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* How other nodes will be reached, and how near each NIC is to each GPU. */
+#include "info.h"
+
+#include "base/params.h"
+#include "link/ip.h"
+
+#include <netdb.h>
+#include <sys/resource.h>
+
+#if CUDASHM_HAVE_VERBS
+#include "link/verbs/calls.h"
+#include "link/verbs/ports.h"
+
+static void report_distances(const char *name, const struct cudashm_nic *nics,
+			     size_t count, const struct cudashm_place *place)
+{
+	struct cudashm_nearness nearness[CUDASHM_MAX_NICS] = {0};
+	char text[TEXT_SIZE] = "";
+	unsigned int deepest = 0;
+
+	cudashm_topology_measure(nics, count, place, nearness);
+	for (size_t i = 0; i < count; i++)
+		deepest = MAX(deepest, nearness[i].depth);
+	if (!deepest) {
+		report(STATUS_NOTE, name, "all NICs count as equally near");
+		report_fix("build with hwloc 2 and install it, or set "
+			   "FI_CUDASHM_VERBS_DEVICE for each rank");
+		return;
+	}
+	for (size_t i = 0; i < count; i++)
+		append(text, "%s%s:%u %s%s", i ? ", " : "", nics[i].device,
+		       nics[i].port, nearness[i].shared ?: "unknown",
+		       nearness[i].depth == deepest ? " (nearest)" : "");
+	report(STATUS_OK, name, "%s", text);
+}
+
+static void report_nics(const struct cudashm_nic *nics, size_t count)
+{
+	struct cudashm_place place = {0};
+	char name[32];
+
+	sched_getaffinity(0, sizeof(place.cpus), &place.cpus);
+	report_distances("NICs of CPUs", nics, count, &place);
+	for (int gpu = 0; gpu_address(gpu, place.gpu); gpu++) {
+		snprintf(name, sizeof(name), "NICs of GPU %d", gpu);
+		report_distances(name, nics, count, &place);
+	}
+}
+
+static bool sees_devices(void)
+{
+	int count = 0;
+	struct ibv_device **list = cudashm_ibv.ibv_get_device_list(&count);
+
+	if (list)
+		cudashm_ibv.ibv_free_device_list(list);
+	return count > 0;
+}
+
+/* Returns NULL, or why verbs is of no use, with `fix`. */
+static const char *examine_verbs(const char **fix)
+{
+	struct cudashm_nic nics[CUDASHM_MAX_NICS];
+	const size_t count = cudashm_ports_list(nics);
+
+	*fix = "for RDMA, check ibv_devinfo and FI_CUDASHM_VERBS_DEVICE";
+	if (!count)
+		return "no usable RDMA port is active";
+	report_nics(nics, count);
+	*fix = "install rdma-core; in a container, pass /dev/infiniband";
+	if (!cudashm_ibv_load())
+		return "libibverbs.so.1 is missing or too old";
+	return sees_devices() ? NULL : "libibverbs finds no device";
+}
+#else
+static const char *examine_verbs(const char **fix)
+{
+	*fix = "for RDMA, rebuild with --with-verbs";
+	return "built without verbs";
+}
+#endif
+
+static void report_address(void)
+{
+	struct cudashm_address address = {0};
+	char text[NI_MAXHOST] = "";
+	union ofi_sock_ip ip;
+
+	if (cudashm_ip_choose(&address) || !cudashm_ip_is_set(&address)) {
+		report(cudashm_params.interface ? STATUS_PROBLEM : STATUS_NOTE,
+		       "address", "none on %s; other nodes are out of reach",
+		       cudashm_params.interface ?: "any interface");
+		report_fix("set FI_CUDASHM_INTERFACE to an interface that ip "
+			   "address shows as up");
+		return;
+	}
+	ip = cudashm_ip_of(&address);
+	getnameinfo(&ip.sa, sizeof(ip), text, sizeof(text), NULL, 0,
+		    NI_NUMERICHOST);
+	report(STATUS_OK, "address", "%s", text);
+}
+
+/* Only a NIC's registrations count against it. */
+static void report_locked_memory(bool matters)
+{
+	struct rlimit limit;
+
+	getrlimit(RLIMIT_MEMLOCK, &limit);
+	if (limit.rlim_cur == RLIM_INFINITY) {
+		report(STATUS_OK, "locked memory", "unlimited");
+		return;
+	}
+	report(matters ? STATUS_PROBLEM : STATUS_OK, "locked memory",
+	       "%ju KiB, which limits %s", (uintmax_t)limit.rlim_cur >> 10,
+	       matters ? "what the NIC can reach" : "only RDMA");
+	if (matters)
+		report_fix("ulimit -l unlimited, which memlock in "
+			   "/etc/security/limits.conf must allow");
+}
+
+static bool link_is(const char *name)
+{
+	return cudashm_params.link && !strcmp(cudashm_params.link, name);
+}
+
+void examine_network(void)
+{
+	const char *obstacle = "FI_CUDASHM_LINK says so", *fix = "";
+
+	report_address();
+	if (!link_is("ofi"))
+		obstacle = examine_verbs(&fix);
+
+	if (!obstacle)
+		report(STATUS_OK, "link", "verbs");
+	else if (link_is("verbs") ||
+		 (!link_is("ofi") &&
+		  (cudashm_params.verbs_device || cudashm_params.verbs_port)))
+		report(STATUS_PROBLEM, "link",
+		       "none: the settings ask for verbs, but %s", obstacle);
+	else
+		report(*fix ? STATUS_NOTE : STATUS_OK, "link",
+		       "ofi over %s: %s", cudashm_params.ofi_provider,
+		       obstacle);
+	if (obstacle)
+		report_fix("%s", fix);
+	report_locked_memory(!obstacle);
+}
