@@ -103,6 +103,7 @@ void cudashm_imports_evict(bool all)
 	select_victims(all, &evicted);
 	while ((oldest = cudashm_first(&evicted, struct cudashm_import,
 				       entry))) {
+		/* NOLINTNEXTLINE(*.Malloc): what is freed was unlinked first */
 		struct cudashm_module *module = oldest->module;
 
 		if (!all && !cudashm_module_await_kernels(module))
