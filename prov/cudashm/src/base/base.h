@@ -31,9 +31,12 @@ extern struct fi_provider cudashm_provider;
 	(dlist_empty(list) ? NULL : container_of((list)->next, type, member))
 
 #ifdef __clang_analyzer__
-/* It takes a pool that has just grown for empty, so it gets no body to read. */
+/* Hidden from the analyzer, which takes grown pools and new tables for empty.
+ */
 void *cudashm_opaque_buf_alloc(struct ofi_bufpool *pool);
+void cudashm_opaque_insert(struct dlist_entry *item, struct dlist_entry *head);
 #define ofi_buf_alloc cudashm_opaque_buf_alloc
+#define dlist_insert_before cudashm_opaque_insert
 #endif
 
 #define CUDASHM_US 1000ULL

@@ -32,7 +32,7 @@ static struct dlist_entry *bucket_of(const struct cudashm_match_table *table,
 static bool rehash(struct cudashm_match_table *table, size_t bucket_count)
 {
 	const struct cudashm_match_table old = *table;
-	struct dlist_entry *buckets = calloc(bucket_count, sizeof(*buckets));
+	struct dlist_entry *buckets = malloc(bucket_count * sizeof(*buckets));
 	struct cudashm_match_node *node;
 	struct dlist_entry *next;
 
