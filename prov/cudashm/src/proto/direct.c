@@ -101,12 +101,9 @@ void cudashm_direct_cma(struct cudashm_op *op)
 static bool copy_chunk(struct cudashm_op *op)
 {
 	struct cudashm_channel *channel = &op->peer->channel;
-	/* With more in line, the sides take whole transfers and make fewer
-	 * calls. */
-	const bool last_in_line = op->work.next == &op->peer->ep->copying;
-	const size_t sides = last_in_line && (op->answered || op->initiator) ?
-				     2 :
-				     1;
+	/* Halves, even with more in line: taking whole transfers by turns drags
+	 * a reused buffer from one core's cache to the other's. */
+	const size_t sides = op->answered || op->initiator ? 2 : 1;
 	const size_t share =
 		ofi_get_aligned_size(ofi_div_ceil(op->length, sides), 4096);
 	const bool failing = op->refusal || op->must_retry;

@@ -10,8 +10,7 @@
 #include "proto/relay.h"
 #include "proto/stream.h"
 
-/* Up to this size, help comes too late, unless other copies are ahead in line.
- */
+/* Up to this size, asking for help takes longer than copying alone. */
 #define SOLO_CMA_LIMIT (16U << 10)
 
 /* From this size, the driver's copy of pageable memory repays an import. */
@@ -166,8 +165,6 @@ static void plan(struct cudashm_op *op)
 	if (plan_gpu_copy(op) || plan_relay(op))
 		return;
 	if (by_cma && op->length <= SOLO_CMA_LIMIT) {
-		if (!dlist_empty(&op->peer->ep->copying))
-			cudashm_transfer_ask(op, CUDASHM_WAY_CMA);
 		cudashm_direct_cma(op);
 		return;
 	}

@@ -5,6 +5,9 @@
 /* A way's first transfers fault in pages and find the caches cold. */
 #define WARM_UP 2
 
+/* From this size CMA usually wins, and a short job has no time to find out. */
+#define CMA_FIRST (1U << 20)
+
 /* A trial that starts this much behind is cut short. */
 #define HOPELESS 1.4F
 
@@ -25,8 +28,9 @@ static struct cudashm_tuner_class *class_of(struct cudashm_tuner *tuner,
 enum cudashm_way cudashm_tuner_choose(struct cudashm_tuner *tuner,
 				      size_t length)
 {
-	return class_of(tuner, length)->cma ? CUDASHM_WAY_CMA :
-					      CUDASHM_WAY_STREAM;
+	return class_of(tuner, length)->switched != (length >= CMA_FIRST) ?
+		       CUDASHM_WAY_CMA :
+		       CUDASHM_WAY_STREAM;
 }
 
 static int compare_costs(const void *left, const void *right)
@@ -47,13 +51,13 @@ static void end_turn(struct cudashm_tuner_class *class, float cost)
 {
 	if (!class->on_trial) {
 		class->cost_to_beat = cost;
-		class->cma = !class->cma;
+		class->switched = !class->switched;
 	} else if (cost < class->cost_to_beat) {
 		class->term = FIRST_TERM;
 	} else {
 		class->term = MIN(MAX(4 * class->term, FIRST_TERM),
 				  LONGEST_TERM);
-		class->cma = !class->cma;
+		class->switched = !class->switched;
 	}
 	class->on_trial = !class->on_trial;
 	class->count = 0;

@@ -13,7 +13,8 @@
 #define CUDASHM_TUNER_SAMPLES 5
 
 struct cudashm_tuner_class {
-	bool cma;
+	/* Whether the way in use is not the one that it began with. */
+	bool switched;
 	/* Whether the way in use is on trial, against `cost_to_beat`. */
 	bool on_trial;
 	uint32_t count;
