@@ -46,6 +46,16 @@ static CUstream own_stream(void)
 	return stream;
 }
 
+/* As fabtests does. Otherwise shm and sm2 complete before their copies end. */
+static void *synchronous(void *memory)
+{
+	const unsigned int on = 1;
+
+	CU(cuPointerSetAttribute, &on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+	   (CUdeviceptr)memory);
+	return memory;
+}
+
 void *device_alloc(enum arena_kind kind, size_t size)
 {
 	static const enum memory_kind kinds[ARENA_KIND_COUNT] = {
@@ -55,6 +65,8 @@ void *device_alloc(enum arena_kind kind, size_t size)
 	};
 	CUdeviceptr start;
 
+	if (kind == ARENA_DEVICE)
+		return synchronous(gpu_alloc(kinds[kind], size));
 	if (kind != ARENA_VMM)
 		return gpu_alloc(kinds[kind], size);
 	CU(cuMemAddressReserve, &start, size, 0, 0, 0);
