@@ -10,6 +10,9 @@
 /* With its headers, this fills a 256-byte request of a ConnectX. */
 #define MAX_INLINE 220
 
+/* Less than this is copied sooner than it is registered and deregistered. */
+#define MIN_REGISTERED_ONCE (128U << 10)
+
 /* Frames are registered half a MiB at a time. */
 #define FRAMES_PER_REGION 32
 
@@ -173,6 +176,9 @@ static int expose(struct cudashm_carrier *carrier,
 		  const struct cudashm_buffer *buffer, size_t span,
 		  uint64_t access, struct cudashm_window **window)
 {
+	if (!buffer->engine && !buffer->region &&
+	    buffer->length < MIN_REGISTERED_ONCE)
+		return -FI_ETOOSMALL;
 	return cudashm_windows_expose(&cudashm_verbs_of(carrier)->windows,
 				      buffer, span, access, window);
 }
