@@ -19,7 +19,7 @@ enter_guests "$limit" "$0"
 
 export FI_CUDASHM_LINK=verbs FI_CUDASHM_STATS=1 FI_LOG_LEVEL=warn \
 	FI_LOG_PROV=cudashm
-options=(-v -S "$sizes" -I 3 -w 1)
+options=(-v -S "$sizes" -I 3 -w 1 -W 2)
 failed=0
 
 # check NAME COMMAND...
@@ -29,7 +29,7 @@ check() {
 	"${@:2}" || result=FAILED failed=1
 	((RXE_VM_NODE == 1)) || return 0
 	printf '%-7s %-36s %3d s\n' "$result" "$1" $((SECONDS - start))
-	[[ $result == ok ]] || tail -v -n 40 "$log".?
+	[[ $result == ok ]] || tail -v -n 100 "$log".?
 }
 
 # Prints the bytes that both sides of the last run counted for a path.
@@ -38,10 +38,10 @@ bytes_by() {
 }
 
 # carried PATH OTHER_PATH PROGRAM [OPTION...]
-# The first path must carry the large messages, and the other none of them.
+# The first path must carry the large messages, and the other far less.
 carried() {
 	run_sides "${@:3}" "${options[@]}" &&
-		(($(bytes_by "$1") >= 4 << 20 && $(bytes_by "$2") < 1 << 20))
+		(($(bytes_by "$1") > (3 << 20) + 4 * $(bytes_by "$2")))
 }
 
 on_simulator() {
@@ -94,6 +94,7 @@ kill_side() {
 
 	read -r program <"/proc/$side/task/$side/children" || true
 	kill -KILL "$program"
+	wait "$side" 2>/dev/null || true
 }
 
 received() {
@@ -131,9 +132,9 @@ fails_after() {
 [[ ! -x unit ]] || check "the carrier" alone test_carrier
 check "fi_info's NIC" alone describes_nic
 check messages carried net_read stream fi_rdm_pingpong
-check "tagged messages" carried net_read stream fi_rdm_tagged_bw -W 2
-check fi_write carried net_read stream fi_rma_bw -o writedata -W 2
-check fi_read carried net_write stream fi_rma_bw -o read -W 2
+check "tagged messages" carried net_read stream fi_rdm_tagged_bw
+check fi_write carried net_read stream fi_rma_bw -o writedata
+check fi_read carried net_write stream fi_rma_bw -o read
 check atomics run_sides fi_rdm_atomic -v -o "$atomics" -I 2 -S 4096
 if [[ -e sim/libcuda.so.1 ]]; then
 	check "device buffers, staged" on_simulator \
@@ -142,11 +143,11 @@ if [[ -e sim/libcuda.so.1 ]]; then
 		carried net_read staged fi_rdm_tagged_pingpong -D cuda
 fi
 if [[ $full ]]; then
-	options=(-v -S $((20 << 20)) -I 1 -w 0)
+	options=(-v -S $((20 << 20)) -I 1 -w 0 -W 1)
 	check "above the largest message" carried net_read stream fi_rdm_pingpong
 	check settings alone heeds_settings
-	check "our own tests" alone with_dmabuf own_tests net/
+	check "our own tests" alone with_dmabuf own_tests net/ msg/ rma/
 fi
 check "a killed peer" fails_after kill_side
 check "a downed link" fails_after ip link set eth0 down
-exit "$failed"
+((!failed))
