@@ -13,7 +13,7 @@ rounds=${1:-5}
 enter_guests $((rounds * 300)) "$0" "$rounds"
 
 # With rxm's default, its completion queue is more than Soft-RoCE allows.
-export FI_CUDASHM_LINK=verbs FI_UNIVERSE_SIZE=16
+export FI_UNIVERSE_SIZE=16
 unset FI_PROVIDER
 results=$(mktemp)
 

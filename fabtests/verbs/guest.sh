@@ -16,7 +16,8 @@ enter_guests() {
 		exit 77
 	fi
 	RXE_VM_NODES=2 RXE_VM_MEM=1024 RXE_VM_TIMEOUT=$1 exec "$here/rxe-vm.sh" \
-		env "CUDASHM_TEST_FULL=${CUDASHM_TEST_FULL:-}" "${@:2}"
+		env FI_CUDASHM_INTERFACE=eth0 FI_CUDASHM_LINK=verbs \
+		"CUDASHM_TEST_FULL=${CUDASHM_TEST_FULL:-}" "${@:2}"
 }
 
 meetings=0

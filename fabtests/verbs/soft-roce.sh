@@ -13,23 +13,24 @@ set -euo pipefail
 if [[ ${CUDASHM_TEST_FULL:-} == 1 ]]; then
 	full=yes limit=3000 sizes=all atomics=all
 else
-	full='' limit=600 sizes=l:1,1025,16384,40000,1048576 atomics=sum
+	full='' limit=400 sizes=l:1,1025,16384,40000,1048576 atomics=sum
 fi
 enter_guests "$limit" "$0"
 
-export FI_CUDASHM_LINK=verbs FI_CUDASHM_STATS=1 FI_LOG_LEVEL=warn \
-	FI_LOG_PROV=cudashm
+export FI_CUDASHM_STATS=1 FI_LOG_LEVEL=warn FI_LOG_PROV=cudashm
 options=(-v -S "$sizes" -I 3 -w 1 -W 2)
-failed=0
 
 # check NAME COMMAND...
+# A failure ends the script, as each further one could take a timeout.
 check() {
 	local result=ok start=$SECONDS
 
-	"${@:2}" || result=FAILED failed=1
-	((RXE_VM_NODE == 1)) || return 0
-	printf '%-7s %-36s %3d s\n' "$result" "$1" $((SECONDS - start))
-	[[ $result == ok ]] || tail -v -n 100 "$log".?
+	"${@:2}" || result=FAILED
+	if ((RXE_VM_NODE == 1)); then
+		printf '%-7s %-36s %3d s\n' "$result" "$1" $((SECONDS - start))
+		[[ $result == ok ]] || tail -v -n 100 "$log".?
+	fi
+	[[ $result == ok ]]
 }
 
 # Prints the bytes that both sides of the last run counted for a path.
@@ -71,8 +72,8 @@ describes_nic() {
 
 # own_tests CASE...
 own_tests() {
-	FI_CUDASHM_LOCAL_LINK=network FI_CUDASHM_INTERFACE=eth0 \
-		FI_CUDASHM_STATS=0 fabtests/cudashm-test "$@"
+	FI_CUDASHM_LOCAL_LINK=network FI_CUDASHM_STATS=0 \
+		fabtests/cudashm-test "$@"
 }
 
 # refuses SETTING COMPLAINT
@@ -95,6 +96,12 @@ kill_side() {
 	read -r program <"/proc/$side/task/$side/children" || true
 	kill -KILL "$program"
 	wait "$side" 2>/dev/null || true
+}
+
+# Not `ip link set down`: that can strand packets in the emulated NICs, and
+# Soft-RoCE then takes 50 s to destroy the queue pair that they refer to.
+cut_link() {
+	tc qdisc add dev eth0 root netem loss 100%
 }
 
 received() {
@@ -149,5 +156,4 @@ if [[ $full ]]; then
 	check "our own tests" alone with_dmabuf own_tests net/ msg/ rma/
 fi
 check "a killed peer" fails_after kill_side
-check "a downed link" fails_after ip link set eth0 down
-((!failed))
+check "a downed link" fails_after cut_link
