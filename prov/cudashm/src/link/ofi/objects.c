@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Finds the provider under the ofi link, and opens its objects. */
 #include "base/params.h"
-#include "link/ofi.h"
+#include "link/ofi/objects.h"
 
 #include <sys/random.h>
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The objects that the ofi link opens in another libfabric provider. */
-#ifndef CUDASHM_LINK_OFI_H
-#define CUDASHM_LINK_OFI_H
+#ifndef CUDASHM_LINK_OFI_OBJECTS_H
+#define CUDASHM_LINK_OFI_OBJECTS_H
 
 #include "link/carrier.h"
 

@@ -1,0 +1,150 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Turns the provider's completions into events, with frames in order. */
+#include "link/ofi/ofi.h"
+
+static struct connection *sender_of(struct carrier *carrier,
+				    const struct slot *slot, size_t size)
+{
+	struct connection *connection;
+
+	if (size <= sizeof(slot->header) ||
+	    slot->header.index >= carrier->connection_count)
+		return NULL;
+	connection = carrier->connections[slot->header.index];
+	return connection && connection->secret == slot->header.secret &&
+			       connection->ep == slot->ep &&
+			       connection->peer != FI_ADDR_NOTAVAIL ?
+		       connection :
+		       NULL;
+}
+
+static struct slot *next_in_order(struct connection *connection)
+{
+	struct slot *slot;
+
+	dlist_foreach_container(&connection->early, struct slot, slot, queue) {
+		if (slot->header.sequence == connection->received + 1)
+			return slot;
+	}
+	return NULL;
+}
+
+/* Receives are matched in order, but a long one may finish late. */
+static void received(struct carrier *carrier, struct slot *slot, size_t size)
+{
+	struct connection *connection = sender_of(carrier, slot, size);
+
+	if (connection && slot->header.sequence - connection->received - 1 >=
+				  SHARED_RECEIVES) {
+		cudashm_ofi_fail(connection, -FI_ECONNABORTED);
+		connection = NULL;
+	}
+	if (!connection) {
+		cudashm_ofi_post_receive(carrier, slot);
+		return;
+	}
+	slot->connection = connection;
+	slot->size = size - sizeof(slot->header);
+	dlist_insert_tail(&slot->queue, &connection->early);
+	while ((slot = next_in_order(connection))) {
+		connection->received++;
+		dlist_remove(&slot->queue);
+		dlist_insert_tail(&slot->queue, &carrier->ready);
+	}
+}
+
+static void sent(struct connection *connection, struct slot *slot)
+{
+	cudashm_ofi_put_slot(connection->carrier, slot);
+	slot = cudashm_first(&connection->sends, struct slot, queue);
+	if (!connection->base.error)
+		connection->base.departed = slot ? MAX(slot->number, 1) - 1 :
+						   connection->committed;
+}
+
+static void finished(struct carrier *carrier, struct slot *slot, size_t size,
+		     int error)
+{
+	struct connection *connection = slot->connection;
+
+	if (slot->kind == RECEIVE) {
+		if (slot->ep)
+			received(carrier, slot, error ? 0 : size);
+		return;
+	}
+	if (!connection) {
+		cudashm_ofi_put_slot(carrier, slot);
+		return;
+	}
+	if (error)
+		cudashm_ofi_fail(connection, error);
+	if (slot->kind == SEND) {
+		sent(connection, slot);
+		return;
+	}
+	connection->copies--;
+	slot->error = error ? connection->base.error : 0;
+	dlist_insert_tail(&slot->queue, &carrier->ready);
+}
+
+/* Returns whether the provider may have more. */
+bool cudashm_ofi_reap(struct carrier *carrier)
+{
+	struct fi_cq_msg_entry entries[32];
+	struct fi_cq_err_entry failure = {0};
+	const ssize_t count = fi_cq_read(carrier->ofi.cq, entries,
+					 ARRAY_SIZE(entries));
+
+	for (ssize_t i = 0; i < count; i++)
+		finished(carrier, entries[i].op_context, entries[i].len, 0);
+	if (count != -FI_EAVAIL ||
+	    fi_cq_readerr(carrier->ofi.cq, &failure, 0) != 1)
+		return count > 0;
+	if (failure.op_context)
+		finished(carrier, failure.op_context, 0,
+			 -failure.err ?: -FI_EOTHER);
+	return true;
+}
+
+bool cudashm_ofi_poll(struct cudashm_carrier *base,
+		      struct cudashm_carrier_event *event)
+{
+	struct carrier *carrier = cudashm_ofi_carrier_of(base);
+	struct slot *slot;
+
+	/* Looking again at once would delay the user by a system call. */
+	if (dlist_empty(&carrier->ready) && !carrier->drained) {
+		cudashm_ofi_reap(carrier);
+		cudashm_ofi_retry(carrier);
+	}
+	slot = cudashm_first(&carrier->ready, struct slot, queue);
+	carrier->drained = slot;
+	if (!slot)
+		return false;
+	*event = (struct cudashm_carrier_event){
+		.connection = &slot->connection->base,
+		.frame = slot->kind == RECEIVE ? slot->frame : NULL,
+		.size = slot->size,
+		.context = slot->context,
+		.error = slot->error,
+	};
+	return true;
+}
+
+void cudashm_ofi_consume(struct cudashm_carrier *base)
+{
+	struct carrier *carrier = cudashm_ofi_carrier_of(base);
+
+	cudashm_ofi_release(carrier, container_of(carrier->ready.next,
+						  struct slot, queue));
+}
+
+bool cudashm_ofi_arm(struct cudashm_carrier *base)
+{
+	struct carrier *carrier = cudashm_ofi_carrier_of(base);
+	struct fid *queue = &carrier->ofi.cq->fid;
+
+	return dlist_empty(&carrier->ready) && dlist_empty(&carrier->stuck) &&
+	       dlist_empty(&carrier->unposted) &&
+	       !fi_trywait(carrier->ofi.fabric, &queue, 1);
+}
