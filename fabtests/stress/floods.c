@@ -6,6 +6,7 @@
 #define FLOOD 100000
 #define AWAITED (1ULL << 40)
 #define BATCH 50
+#define INJECTS_PAST_LIMIT (1ULL << 17)
 
 /* Message i has tag i, and is the sender's pattern from byte i onwards. */
 struct flood {
@@ -133,6 +134,48 @@ static void back_pressure(void)
 	flood_free(&flood);
 }
 
+/* Injects until none has been accepted for a while; returns how many were. */
+static uint64_t inject_until_refused(struct node *node)
+{
+	uint64_t count = 0;
+
+	for (uint64_t last = now_us();
+	     count <= INJECTS_PAST_LIMIT || now_us() - last < 200000;) {
+		const ssize_t error = fi_tinject(node->ep, &count,
+						 sizeof(count), node->other, 0);
+
+		if (error == -FI_EAGAIN)
+			continue;
+		CHECK_OK(error);
+		job_still_alive();
+		CHECK(++count < 2 * INJECTS_PAST_LIMIT);
+		last = now_us();
+	}
+	return count;
+}
+
+static void injects_outlive_their_sender(void)
+{
+	uint64_t mine = 0, counts[MAX_RANKS];
+	struct node *node;
+
+	setenv("FI_CUDASHM_UNEXPECTED_LIMIT", "1M", 1);
+	node = node_connect(NULL);
+	if (rank == 0) {
+		mine = inject_until_refused(node);
+		node_close(node);
+	}
+	job_allgather(&mine, counts, sizeof(mine), progress);
+	for (uint64_t i = 0, got; rank == 1 && i < counts[0]; i++) {
+		struct op op = {0};
+
+		POST(fi_trecv(node->ep, &got, sizeof(got), NULL, FI_ADDR_UNSPEC,
+			      0, 0, &op));
+		WAIT(&op);
+		CHECK_EQ(got, i);
+	}
+}
+
 static void inject_among_streams(void)
 {
 	struct op ops[4] = {0};
@@ -162,6 +205,8 @@ static void inject_among_streams(void)
 const struct test_case flood_cases[] = {
 	{"flood/both-ways", both_ways, 2, ON_BOTH},
 	{"flood/back-pressure", back_pressure, 2, ON_BOTH},
+	{"flood/injects-outlive-sender", injects_outlive_their_sender, 2,
+	 ON_HOST},
 	{"flood/inject-among-streams", inject_among_streams, 2, ON_BOTH},
 	{0},
 };

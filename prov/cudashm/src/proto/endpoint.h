@@ -101,6 +101,8 @@ struct cudashm_peer {
 	size_t request_count;
 	/* Requests sent and not completed, for FI_FENCE. */
 	size_t outstanding;
+	/* Messages injected since the peer said that it stores too many. */
+	uint32_t overdraft;
 
 	/* What completions report; FI_ADDR_NOTAVAIL is looked up again. */
 	fi_addr_t source;

@@ -65,6 +65,7 @@ CUDASHM_HOT bool cudashm_message_send_short(struct cudashm_ep *ep,
 	if (!frame)
 		return false;
 
+	peer->overdraft = 0;
 	cudashm_copy_small(frame->payload, post->local.iov->iov_base, length);
 	frame->frame = (struct cudashm_frame){
 		.type = CUDASHM_FRAME_SHORT,

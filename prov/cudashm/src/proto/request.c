@@ -14,6 +14,8 @@
 	(sizeof(struct cudashm_request_frame) + 2 * sizeof(uint64_t) + \
 	 CUDASHM_IOV_LIMIT * sizeof(struct fi_rma_iov))
 
+#define MAX_OVERDRAFT (1U << 17)
+
 _Static_assert(LONGEST_HEADER + CUDASHM_INJECT_SIZE <= CUDASHM_LINK_SMALL_FRAME,
 	       "an inject is one frame");
 
@@ -118,6 +120,21 @@ static bool can_inject(struct cudashm_peer *peer, uint64_t flags)
 				       LONGEST_HEADER + CUDASHM_INJECT_SIZE);
 }
 
+/*
+ * An inject cannot keep its data here, as we may close before it is matched. So
+ * a congested peer gets some more, among which may be the one that it awaits.
+ */
+static bool is_overdrawn(struct cudashm_peer *peer)
+{
+	if (!cudashm_channel_objections(&peer->channel))
+		peer->overdraft = 0;
+	else if (peer->overdraft < MAX_OVERDRAFT)
+		peer->overdraft++;
+	else
+		return true;
+	return false;
+}
+
 int cudashm_request_prepare(struct cudashm_ep *ep,
 			    const struct cudashm_post *post,
 			    enum cudashm_kind kind, struct cudashm_op **made)
@@ -131,7 +148,9 @@ int cudashm_request_prepare(struct cudashm_ep *ep,
 	error = reach(peer);
 	if (error)
 		return error == -FI_EAGAIN ? try_later(ep) : error;
-	if (post->flags & FI_INJECT && !can_inject(peer, post->flags))
+	if (post->flags & FI_INJECT &&
+	    (!can_inject(peer, post->flags) ||
+	     (kind == CUDASHM_KIND_MESSAGE && is_overdrawn(peer))))
 		return try_later(ep);
 	op = cudashm_op_create(peer, true);
 	if (!op)
@@ -210,9 +229,11 @@ static bool is_small(struct cudashm_op *op, uint64_t flags)
 {
 	if (!op->source || op->own.length > cudashm_params.eager_limit)
 		return false;
-	return op->request.kind != CUDASHM_KIND_MESSAGE ||
-	       !(flags & FI_MATCH_COMPLETE ||
-		 cudashm_channel_objections(&op->peer->channel));
+	if (op->request.kind != CUDASHM_KIND_MESSAGE)
+		return true;
+	return !(flags & FI_MATCH_COMPLETE) &&
+	       (flags & FI_INJECT ||
+		!cudashm_channel_objections(&op->peer->channel));
 }
 
 /* Frees the user's buffer at once, for an inject that cannot be read in time.
