@@ -171,13 +171,18 @@ static uint64_t kill_many(uint64_t count)
 	return slowest;
 }
 
-/* By then the survivors have mapped all that they ever will of each other. */
+/* Survivors map each other's GPU buffers only when they take over a copy. */
 static struct holdings holdings_when_warm(void)
 {
+	struct holdings held;
+
 	traffic.targets = ~ONLY(NURSERY);
 	traffic_pump_for_us(STOP_US);
 	traffic_prove(~ONLY(NURSERY));
-	return holdings_now();
+	held = holdings_now();
+	if (memory != MEMORY_HOST)
+		held.mappings += (NURSERY - 1) * traffic_buffers_per_peer();
+	return held;
 }
 
 static void kills(void)

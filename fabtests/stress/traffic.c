@@ -40,6 +40,11 @@ static uint64_t choices;
 #define FOR_EACH_SLOT(slot) \
 	for (struct slot * (slot) = slots; (slot) < slots_end; (slot)++)
 
+size_t traffic_buffers_per_peer(void)
+{
+	return ACTIONS * COUNT_OF(sizes) + 1;
+}
+
 void traffic_start(struct node *given)
 {
 	const size_t per_peer = ACTIONS * COUNT_OF(sizes);

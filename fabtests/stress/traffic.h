@@ -23,6 +23,8 @@ extern struct traffic_rules {
 
 /* Exchanges traffic with every other rank in node->peers. */
 void traffic_start(struct node *node);
+/* How many of our buffers one peer's traffic touches. */
+size_t traffic_buffers_per_peer(void);
 /* Polls, checks what has completed, and posts it again. */
 void traffic_pump(void);
 void traffic_pump_for_us(uint64_t us);
