@@ -7,7 +7,7 @@
 #include <sys/resource.h>
 #include <sys/uio.h>
 
-/* Each peer holds a descriptor or two, so the usual 1024 limits a job. */
+/* A peer on another node takes up to three, so the usual 1024 limits a job. */
 #define AMPLE_FILES 4096
 
 static int ptrace_scope(void)
@@ -62,5 +62,6 @@ void examine_host(void)
 	report(files.rlim_cur < AMPLE_FILES ? STATUS_NOTE : STATUS_OK,
 	       "open files", "%ju", (uintmax_t)files.rlim_cur);
 	if (files.rlim_cur < AMPLE_FILES)
-		report_fix("for hundreds of peers, ulimit -n %d", AMPLE_FILES);
+		report_fix("for hundreds of peers on other nodes, ulimit -n %d",
+			   AMPLE_FILES);
 }
