@@ -120,7 +120,11 @@ use_build() {
 	prepend PATH "$cudashm_build/util:$libfabric_prefix/bin"
 	prepend LD_LIBRARY_PATH "$libfabric_prefix/lib"
 	prepend PKG_CONFIG_PATH "$libfabric_prefix/lib/pkgconfig"
-	prepend FI_PROVIDER_PATH "$plugin_dir:$libfabric_prefix/lib/libfabric"
+	# libfabric's own plugins free their memory twice if they are found twice.
+	[[ :${FI_PROVIDER_PATH:-}: == *":$libfabric_prefix/lib/libfabric:"* ]] ||
+		prepend FI_PROVIDER_PATH "$libfabric_prefix/lib/libfabric"
+	[[ ${FI_PROVIDER_PATH%%:*} == "$plugin_dir" ]] ||
+		prepend FI_PROVIDER_PATH "$plugin_dir"
 	export FI_PROVIDER=${FI_PROVIDER-cudashm}
 
 	# libfabric and fabtests dlopen the unversioned libcudart.so. It goes

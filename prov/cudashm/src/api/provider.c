@@ -2,9 +2,13 @@
 /* The plugin's entry point. */
 #include "api/api.h"
 
+/* libfabric starts and cleans up a plugin each time that its path names it. */
+static unsigned int starts;
+
 static void cleanup(void)
 {
-	ofi_mem_fini();
+	if (!--starts)
+		ofi_mem_fini();
 }
 
 struct fi_provider cudashm_provider = {
@@ -19,6 +23,8 @@ struct fi_provider *fi_prov_ini(void);
 
 FI_EXT_INI
 {
+	if (starts++)
+		return &cudashm_provider;
 	/* The core skips a provider older than the version that a program asks.
 	 */
 	cudashm_provider.fi_version = fi_version();
