@@ -99,7 +99,7 @@ static void forge_answer(struct input input)
 	REQUIRE(!socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair));
 	send_forged_hello(&input, pair[0]);
 	if (!cudashm_door_hear_answer(pair[1], &page))
-		cudashm_segment_unmap(page, sizeof(*page));
+		cudashm_segment_unmap(page, CUDASHM_PAGE_WITHOUT_CLAIMS);
 	close(pair[0]);
 	close(pair[1]);
 }
