@@ -42,7 +42,7 @@ static struct fi_info *find_info(const struct node_options *options)
 	int ret;
 
 	/* Without FI_HMEM, other providers can serve to check the tests. */
-	hints->caps |= FI_HMEM;
+	hints->caps |= options->without_hmem ? 0 : FI_HMEM;
 	ret = fi_getinfo(API_VERSION, NULL, options->service, flags, hints,
 			 &info);
 	if (ret == -FI_ENODATA) {

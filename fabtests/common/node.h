@@ -46,6 +46,8 @@ struct node_options {
 	enum fi_threading threading;
 	enum fi_progress progress;
 	const char *service;
+	/* As Open MPI 4.1, which passes GPU buffers all the same. */
+	bool without_hmem;
 	/* Replaces all of the above; the node takes it over. */
 	struct fi_info *info;
 

@@ -7,7 +7,7 @@
 #define THREADS 512
 #define TIMEOUT_NS UINT64_C(10000000000)
 /* Long enough for both processes to notice a free. */
-#define EVICTION_MS 150
+#define EVICTION_MS 300
 
 /* Thread 0 polls, and the rest of its block keep their places meanwhile. */
 static const char waiter_ptx[] =
@@ -48,9 +48,13 @@ static const char waiter_ptx[] =
 
 enum {
 	FULL = 1,
-	/* CUDA starts after the endpoint, so no copy kernel is loaded. */
+	/* CUDA starts after the endpoint. */
 	LATE = 2,
-	FROM_HOST = 4,
+	/* The same, and without FI_HMEM, so no copy kernel is loaded. */
+	UNEXPECTED_CUDA = 4,
+	FROM_HOST = 8,
+	/* Another endpoint that has made GPU copies closes meanwhile. */
+	CLOSING = 16,
 };
 
 static const size_t sizes[] = {LARGE, 8, EAGER_LIMIT, 2 * MIB + 77};
@@ -66,23 +70,34 @@ static unsigned blocks_to_fill_gpu(void)
 	return multiprocessors * (threads / THREADS);
 }
 
+static CUfunction function;
+static CUstream stream;
+
+static struct cudasim_waiter *new_waiter(void)
+{
+	return memset(gpu_alloc(MEMORY_PINNED, sizeof(struct cudasim_waiter)),
+		      0, sizeof(struct cudasim_waiter));
+}
+
+static void queue_waiter(struct cudasim_waiter *waiter, unsigned blocks)
+{
+	uint64_t timeout = TIMEOUT_NS;
+
+	CU(cuLaunchKernel, function, blocks, 1, 1, THREADS, 1, 1, 0, stream,
+	   (void *[]){&waiter, &timeout}, NULL);
+}
+
 static struct cudasim_waiter *start_waiter(unsigned how)
 {
-	struct cudasim_waiter *waiter = gpu_alloc(MEMORY_PINNED,
-						  sizeof(*waiter));
-	uint64_t timeout = TIMEOUT_NS;
-	CUstream stream = NULL;
-	CUfunction function;
+	struct cudasim_waiter *waiter = new_waiter();
 	CUmodule module;
 
-	memset(waiter, 0, sizeof(*waiter));
 	CU(cuModuleLoadData, &module, waiter_ptx);
 	CU(cuModuleGetFunction, &function, module, CUDASIM_WAITER);
 	/* A late load of the copy kernel can only see the default stream. */
-	if (!(how & LATE))
+	if (!(how & UNEXPECTED_CUDA))
 		CU(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
-	CU(cuLaunchKernel, function, how & FULL ? blocks_to_fill_gpu() : 1, 1,
-	   1, THREADS, 1, 1, 0, stream, (void *[]){&waiter, &timeout}, NULL);
+	queue_waiter(waiter, how & FULL ? blocks_to_fill_gpu() : 1);
 	while (!waiter->running)
 		usleep(100);
 	return waiter;
@@ -109,16 +124,31 @@ static void send_all(struct node *node, unsigned how)
 static void overwrite_start(struct buffer *buf)
 {
 	const size_t size = 8;
-	CUstream stream;
+	CUstream own;
 
 	buffer_expect_at(buf, 0, size, UINT32_MAX, 0);
-	CU(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
-	CU(cuMemcpyHtoDAsync, address_of(buf->data), buf->model, size, stream);
-	CU(cuStreamSynchronize, stream);
+	CU(cuStreamCreate, &own, CU_STREAM_NON_BLOCKING);
+	CU(cuMemcpyHtoDAsync, address_of(buf->data), buf->model, size, own);
+	CU(cuStreamSynchronize, own);
+}
+
+/* Has staged a message to itself, and so owns pinned and device memory. */
+static struct node *open_used_node(void)
+{
+	struct node *node = node_open(NULL);
+	const struct address own = node_address(node);
+	const fi_addr_t self = node_insert(node, &own);
+	struct op op = {0};
+
+	post_recv(node, buffer_new(MEMORY_DEVICE, 8), self, 0, &op);
+	send_pattern(node, buffer_new(MEMORY_HOST, 8), self, 0, 0);
+	WAIT(&op);
+	return node;
 }
 
 static void receive_all(struct node *node, unsigned how)
 {
+	struct node *other = how & CLOSING ? open_used_node() : NULL;
 	struct buffer *bufs[COUNT_OF(sizes)];
 	struct cudasim_waiter *waiter;
 	struct op op = {0};
@@ -126,6 +156,8 @@ static void receive_all(struct node *node, unsigned how)
 	for (size_t i = 0; i < COUNT_OF(sizes); i++)
 		bufs[i] = buffer_new(MEMORY_PRIVATE, sizes[i]);
 	waiter = start_waiter(how);
+	if (other)
+		node_close_endpoint(other);
 	barrier();
 	for (size_t i = 0; i < COUNT_OF(sizes); i++) {
 		note("receiving %zu bytes", sizes[i]);
@@ -137,11 +169,19 @@ static void receive_all(struct node *node, unsigned how)
 	buffer_expect(bufs[0], 0);
 	overwrite_start(bufs[0]);
 	waiter->released = 1;
-	CU(cuStreamSynchronize, NULL);
+	CU(cuStreamSynchronize, stream);
 	progress_for_ms(10);
 	buffer_check(bufs[0]);
 	for (size_t i = 1; i < COUNT_OF(sizes); i++)
 		buffer_check_holds(bufs[i], i);
+}
+
+static void start_cuda_as_slowly_as_a_gpu(void)
+{
+	setenv("CUDASIM_CONTEXT_MS", "300", 1);
+	gpu_start();
+	/* Stands for the application's own setting up. */
+	progress_for_ms(100);
 }
 
 static void receive_under_kernel(unsigned how)
@@ -149,32 +189,79 @@ static void receive_under_kernel(unsigned how)
 	struct fi_cudashm_stats stats;
 	struct node *node;
 
-	if (!(how & LATE))
+	if (!(how & (LATE | UNEXPECTED_CUDA)))
 		gpu_start();
-	node = node_connect(NULL);
+	node = CONNECT(.without_hmem = how & UNEXPECTED_CUDA);
 	if (how & LATE)
+		start_cuda_as_slowly_as_a_gpu();
+	else if (how & UNEXPECTED_CUDA)
 		gpu_start();
 	(rank ? receive_all : send_all)(node, how);
 
 	stats = node_take_stats(node);
 	CHECK(how & FROM_HOST || stats.imports > 0);
 	/* Otherwise the kernel has left room, and the case shows nothing. */
-	if (how & FULL && !(how & LATE))
+	if (how & FULL && !(how & UNEXPECTED_CUDA))
 		CHECK(stats.fallbacks > 0);
 	note("transferring after the kernel");
 	pass_every_way(node, node_buffer(node, MEMORY_DEVICE, LARGE));
 }
 
-#define WAITER_CASES(X)                                          \
-	X(one_block, "one-block", 0)                             \
-	X(one_block_from_host, "one-block-from-host", FROM_HOST) \
-	X(one_block_late, "one-block-late", LATE)                \
-	X(one_block_late_from_host, "one-block-late-from-host",  \
-	  LATE | FROM_HOST)                                      \
-	X(full, "full", FULL)                                    \
-	X(full_from_host, "full-from-host", FULL | FROM_HOST)    \
-	X(full_late, "full-late", FULL | LATE)                   \
-	X(full_late_from_host, "full-late-from-host", FULL | LATE | FROM_HOST)
+/* The context is never idle, from before a peer's free until after a message.
+ */
+static void back_to_back(void)
+{
+	struct node *node = node_connect(NULL);
+	struct buffer *buf = buffer_new(rank ? MEMORY_PRIVATE : memory, LARGE);
+	struct cudasim_waiter *first, *second;
+	struct op op = {0};
+
+	if (rank == 0) {
+		struct buffer *freed = buffer_new(memory, LARGE);
+
+		send_pattern(node, freed, node->other, 0, 0);
+		barrier();
+		buffer_free(freed);
+		send_pattern(node, buf, node->other, 1, 1);
+	} else {
+		recv_pattern(node, buf, node->other, 0, 0);
+		second = new_waiter();
+		first = start_waiter(0);
+		barrier();
+		progress_for_ms(EVICTION_MS);
+		queue_waiter(second, 1);
+		first->released = 1;
+		progress_for_ms(EVICTION_MS);
+		post_recv(node, buf, node->other, 1, &op);
+		WAIT(&op);
+		CHECK(!second->timed_out);
+		second->released = 1;
+		buffer_check_holds(buf, 1);
+	}
+	await_imports(node, 1);
+}
+
+/* The provider cannot have a context of its own to close imports from. */
+static void short_of_memory(void)
+{
+	gpu_break("cuCtxCreate");
+	receive_under_kernel(0);
+}
+
+#define WAITER_CASES(X)                                                     \
+	X(one_block, "one-block", 0)                                        \
+	X(one_block_from_host, "one-block-from-host", FROM_HOST)            \
+	X(one_block_late, "one-block-late", LATE)                           \
+	X(one_block_unexpected, "one-block-unexpected", UNEXPECTED_CUDA)    \
+	X(one_block_unexpected_from_host, "one-block-unexpected-from-host", \
+	  UNEXPECTED_CUDA | FROM_HOST)                                      \
+	X(one_block_closing, "one-block-closing", CLOSING)                  \
+	X(full, "full", FULL)                                               \
+	X(full_from_host, "full-from-host", FULL | FROM_HOST)               \
+	X(full_late, "full-late", FULL | LATE)                              \
+	X(full_unexpected, "full-unexpected", FULL | UNEXPECTED_CUDA)       \
+	X(full_unexpected_from_host, "full-unexpected-from-host",           \
+	  FULL | UNEXPECTED_CUDA | FROM_HOST)
 
 #define DEFINE(function, name, how)        \
 	static void function(void)         \
@@ -190,6 +277,8 @@ WAITER_CASES(DEFINE)
 
 const struct test_case gpu_waiter_cases[] = {
 #if CUDASHM_HAVE_CUDA
+	{"gpu/waiter/back-to-back", back_to_back, 2, ON_EXPORTABLE},
+	{"gpu/waiter/short-of-memory", short_of_memory, 2, BEFORE_CUDA},
 	WAITER_CASES(LIST)
 #endif
 		{0},

@@ -8,9 +8,16 @@
 
 #include <cuda.h>
 
+#if CUDA_VERSION >= 13000
+/* Every driver has this version, but newer headers hide it. */
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device);
+#endif
+
 /* cuda.h turns these names into the versioned ones that match its prototypes.
  */
 #define CUDASHM_DRIVER_CALLS(X)               \
+	X(cuCtxCreate_v2)                     \
+	X(cuCtxDestroy)                       \
 	X(cuCtxGetCurrent)                    \
 	X(cuCtxGetDevice)                     \
 	X(cuCtxGetId)                         \
@@ -23,6 +30,7 @@
 	X(cuDeviceGetCount)                   \
 	X(cuDeviceGetPCIBusId)                \
 	X(cuDeviceGetUuid)                    \
+	X(cuDevicePrimaryCtxGetState)         \
 	X(cuDevicePrimaryCtxRelease)          \
 	X(cuDevicePrimaryCtxRetain)           \
 	X(cuEventCreate)                      \
@@ -41,6 +49,7 @@
 	X(cuMemExportToShareableHandle)       \
 	X(cuMemFree)                          \
 	X(cuMemGetHandleForAddressRange)      \
+	X(cuMemGetInfo)                       \
 	X(cuMemHostGetDevicePointer)          \
 	X(cuMemHostRegister)                  \
 	X(cuMemHostUnregister)                \

@@ -2,6 +2,14 @@
 /* An engine's life: finding it, and getting and releasing what it needs. */
 #include "mem/engine.h"
 
+/*
+ * Freeing an engine's memory waits for the application's kernels, which may be
+ * waiting for another endpoint's message. So a closed endpoint's engines serve
+ * the next, until the last has closed.
+ */
+static pthread_mutex_t idle_lock = PTHREAD_MUTEX_INITIALIZER;
+static DEFINE_LIST(idle_engines);
+
 static bool serves(const struct cudashm_engine *engine,
 		   const struct cudashm_allocation *allocation)
 {
@@ -13,16 +21,33 @@ static bool serves(const struct cudashm_engine *engine,
 }
 
 static struct cudashm_engine *
-lookup(struct cudashm_gpus *gpus, const struct cudashm_allocation *allocation)
+search(struct dlist_entry *engines, const struct cudashm_allocation *allocation)
 {
 	struct cudashm_engine *engine;
 
-	dlist_foreach_container(&gpus->engines, struct cudashm_engine, engine,
-				entry) {
+	dlist_foreach_container(engines, struct cudashm_engine, engine, entry) {
 		if (serves(engine, allocation))
 			return engine;
 	}
 	return NULL;
+}
+
+static struct cudashm_engine *
+lookup(struct cudashm_gpus *gpus, const struct cudashm_allocation *allocation)
+{
+	struct cudashm_engine *engine = search(&gpus->engines, allocation);
+
+	if (engine)
+		return engine;
+	pthread_mutex_lock(&idle_lock);
+	engine = search(&idle_engines, allocation);
+	if (engine) {
+		dlist_remove(&engine->entry);
+		dlist_insert_head(&engine->entry, &gpus->engines);
+		engine->gpus = gpus;
+	}
+	pthread_mutex_unlock(&idle_lock);
+	return engine;
 }
 
 static int create(struct cudashm_gpus *gpus, CUcontext handle,
@@ -238,13 +263,33 @@ static void destroy(struct cudashm_engine *engine)
 	free(engine);
 }
 
-void cudashm_gpus_close(struct cudashm_gpus *gpus)
+static void destroy_idle(bool even_alive)
 {
 	struct cudashm_engine *engine;
 	struct dlist_entry *next;
 
-	dlist_foreach_container_safe(&gpus->engines, struct cudashm_engine,
-				     engine, entry, next)
-		destroy(engine);
-	dlist_init(&gpus->engines);
+	pthread_mutex_lock(&idle_lock);
+	dlist_foreach_container_safe(&idle_engines, struct cudashm_engine,
+				     engine, entry, next) {
+		if (even_alive || !cudashm_context_is_alive(&engine->context)) {
+			dlist_remove(&engine->entry);
+			destroy(engine);
+		}
+	}
+	pthread_mutex_unlock(&idle_lock);
+}
+
+void cudashm_gpus_close(struct cudashm_gpus *gpus)
+{
+	if (dlist_empty(&gpus->engines))
+		return;
+	pthread_mutex_lock(&idle_lock);
+	dlist_splice_tail(&idle_engines, &gpus->engines);
+	pthread_mutex_unlock(&idle_lock);
+	destroy_idle(false);
+}
+
+void cudashm_engines_destroy_idle(void)
+{
+	destroy_idle(true);
 }

@@ -114,6 +114,9 @@ int cudashm_engine_find(struct cudashm_gpus *gpus,
 			const struct cudashm_allocation *allocation,
 			struct cudashm_engine **engine);
 
+/* No endpoint may be open. Waits for the application's kernels. */
+void cudashm_engines_destroy_idle(void);
+
 /* Must succeed before any copy is queued. Does nothing the second time. */
 int cudashm_engine_start(struct cudashm_engine *engine);
 

@@ -15,8 +15,12 @@ extern bool cudashm_gpu_driver_loaded;
 
 /* Loads the driver's library, without initialising CUDA. */
 void cudashm_gpu_load_driver(void);
-/* Loads the copy kernels now, if this thread has a CUDA context already. */
-void cudashm_gpu_prepare(void);
+/*
+ * Loads the copy kernels now, if this thread has a CUDA context already. If
+ * not, and GPU buffers are `expected`, watches for one. An endpoint must be
+ * open.
+ */
+void cudashm_gpu_prepare(bool expected);
 /* Ends every export and import. No endpoint may be open. */
 void cudashm_gpu_stop_sharing(void);
 void cudashm_gpu_process_stats(struct fi_cudashm_stats *stats);
@@ -101,7 +105,7 @@ bool cudashm_gpus_take_on(struct cudashm_gpus *gpus,
 void cudashm_gpus_progress(struct cudashm_gpus *gpus);
 /* Launches what is queued, unless a running batch gives time to gather more. */
 void cudashm_gpus_kick(struct cudashm_gpus *gpus);
-/* No wait may be left. */
+/* No wait may be left. Waits for no kernel. */
 void cudashm_gpus_close(struct cudashm_gpus *gpus);
 
 /* Whether a peer's exported buffer is on the GPU that copies `local`. */

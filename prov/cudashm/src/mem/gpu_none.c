@@ -9,7 +9,7 @@ void cudashm_gpu_load_driver(void)
 {
 }
 
-void cudashm_gpu_prepare(void)
+void cudashm_gpu_prepare(bool expected)
 {
 }
 

@@ -3,6 +3,7 @@
 #include "mem/import.h"
 
 #include "base/params.h"
+#include "mem/annex.h"
 #include "mem/lender.h"
 #include "mem/sweeper.h"
 
@@ -33,14 +34,20 @@ static DEFINE_LIST(imports);
 static size_t count;
 static _Atomic uint64_t opened, still_open;
 
-static void destroy(struct cudashm_import *import)
+static bool holds_mapping(const struct cudashm_import *import)
 {
-	const struct cudashm_context *context = &import->module->context;
+	return import->mapped && !import->owner->is_self;
+}
+
+/* Unmaps it from within `from`. */
+static void destroy(struct cudashm_import *import,
+		    const struct cudashm_context *from)
+{
 	CUstreamCaptureMode saved;
 
-	if (import->mapped && !import->owner->is_self) {
-		if (cudashm_context_is_alive(context) &&
-		    !cudashm_context_enter(context, &saved)) {
+	if (holds_mapping(import)) {
+		if (cudashm_context_is_alive(&import->module->context) &&
+		    !cudashm_context_enter(from, &saved)) {
 			cudashm_handle_unmap(&import->mapping);
 			cudashm_context_leave(saved);
 		}
@@ -80,7 +87,16 @@ static void select_victims(bool all, struct dlist_entry *evicted)
 	pthread_mutex_unlock(&table_lock);
 }
 
-static void destroy_in(struct dlist_entry *list, struct cudashm_module *module)
+/* Unmapping other kinds of memory waits for no kernel. */
+static bool closing_blocks(const struct cudashm_import *import)
+{
+	return holds_mapping(import) &&
+	       import->mapping.sharing == CUDASHM_SHARING_IPC &&
+	       cudashm_context_is_alive(&import->module->context);
+}
+
+static void destroy_in(struct dlist_entry *list, struct cudashm_module *module,
+		       const struct cudashm_context *closer)
 {
 	struct cudashm_import *import;
 	struct dlist_entry *next;
@@ -89,28 +105,51 @@ static void destroy_in(struct dlist_entry *list, struct cudashm_module *module)
 				     next) {
 		if (import->module == module) {
 			dlist_remove(&import->entry);
-			destroy(import);
+			destroy(import, closer);
 		}
 	}
+}
+
+/* Returns false if it must wait for a later round. */
+static bool close_beside_kernels(struct dlist_entry *list,
+				 struct cudashm_module *module)
+{
+	const struct cudashm_context *annex =
+		cudashm_annex_beside(&module->context);
+
+	if (annex) {
+		destroy_in(list, module, annex);
+		return true;
+	}
+	/* The next best thing: only a kernel queued from now on can be hit. */
+	if (!cudashm_module_await_kernels(module))
+		return false;
+	destroy_in(list, module, &module->context);
+	cudashm_module_renew_spare(module);
+	return true;
 }
 
 void cudashm_imports_evict(bool all)
 {
 	/* Only the sweeper, or whoever has stopped it, comes here. */
 	static DEFINE_LIST(evicted);
-	struct cudashm_import *oldest;
+	struct cudashm_import *import;
+	struct dlist_entry *next;
 
 	select_victims(all, &evicted);
-	while ((oldest = cudashm_first(&evicted, struct cudashm_import,
-				       entry))) {
-		/* NOLINTNEXTLINE(*.Malloc): what is freed was unlinked first */
-		struct cudashm_module *module = oldest->module;
-
-		if (!all && !cudashm_module_await_kernels(module))
-			return;
-		destroy_in(&evicted, module);
-		cudashm_module_renew_spare(module);
+	dlist_foreach_container_safe(&evicted, struct cudashm_import, import,
+				     entry, next) {
+		if (all || !closing_blocks(import)) {
+			dlist_remove(&import->entry);
+			destroy(import, &import->module->context);
+		}
 	}
+	while ((import = cudashm_first(&evicted, struct cudashm_import,
+				       entry)) &&
+	       /* NOLINTNEXTLINE(*.Malloc): what is freed was unlinked first */
+	       close_beside_kernels(&evicted, import->module))
+		;
+	cudashm_annex_expire(all);
 }
 
 static struct cudashm_import *find(struct cudashm_import *key)
@@ -246,7 +285,7 @@ static struct cudashm_import *add(const struct cudashm_import *key)
 	if ((!error || error == -FI_EIO || error == -FI_EACCES) &&
 	    !insert(import))
 		return import;
-	destroy(import);
+	destroy(import, &import->module->context);
 	return NULL;
 }
 

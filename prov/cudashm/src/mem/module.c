@@ -3,12 +3,15 @@
 #include "mem/module.h"
 
 #include "mem/copy_kernel.h"
-#include "mem/gpu.h"
 #include "mem/sweeper.h"
 
 /* Load when copies have paused this long, or else gone on this long. */
 #define PAUSE (5 * CUDASHM_MS)
 #define PATIENCE (50 * CUDASHM_MS)
+
+/* A query that takes this long has waited for a context's creation. */
+#define LABOUR CUDASHM_MS
+#define MOST_DEVICES 64
 
 extern const unsigned char cudashm_copy_kernel_image[];
 
@@ -82,19 +85,56 @@ static bool load_if_idle(struct cudashm_module *module)
 	return idle;
 }
 
-void cudashm_gpu_prepare(void)
+/* Returns whether it is loaded. */
+static bool load_into(CUcontext handle)
 {
 	struct cudashm_context context;
 	struct cudashm_module *module;
+
+	if (cudashm_context_init(&context, handle))
+		return false;
+	module = cudashm_module_of(&context);
+	return module &&
+	       (module->state != CUDASHM_MODULE_ABSENT || load_if_idle(module));
+}
+
+bool cudashm_module_load_current(void)
+{
 	CUcontext current = NULL;
 
-	if (!cudashm_gpu_driver_loaded ||
-	    cudashm_driver.cuCtxGetCurrent(&current) || !current ||
-	    cudashm_context_init(&context, current))
-		return;
-	module = cudashm_module_of(&context);
-	if (module && module->state == CUDASHM_MODULE_ABSENT)
-		load_if_idle(module);
+	return !cudashm_driver.cuCtxGetCurrent(&current) && current &&
+	       load_into(current);
+}
+
+/* The driver answers only once a creation that is under way has ended. */
+static bool is_newborn(CUdevice device, bool *seen_active)
+{
+	const bool was_active = *seen_active;
+	const uint64_t start = cudashm_now_ns();
+	unsigned int flags;
+	int active = 0;
+
+	cudashm_driver.cuDevicePrimaryCtxGetState(device, &flags, &active);
+	*seen_active = active;
+	return active && !was_active && cudashm_now_ns() - start > LABOUR;
+}
+
+void cudashm_modules_greet_newborn(void)
+{
+	static bool active[MOST_DEVICES];
+	CUcontext primary;
+	CUdevice device;
+	int count = 0;
+
+	cudashm_driver.cuDeviceGetCount(&count);
+	for (int ordinal = 0; ordinal < MIN(count, MOST_DEVICES); ordinal++) {
+		if (!cudashm_driver.cuDeviceGet(&device, ordinal) &&
+		    is_newborn(device, &active[ordinal]) &&
+		    !CUDASHM_CUDA(cuDevicePrimaryCtxRetain, &primary, device)) {
+			load_into(primary);
+			cudashm_driver.cuDevicePrimaryCtxRelease(device);
+		}
+	}
 }
 
 void cudashm_module_miss(struct cudashm_module *module)

@@ -2,13 +2,16 @@
 /* Retires freed exports, unmaps retired imports, and holds their lifeline. */
 #include "mem/sweeper.h"
 
+#include "mem/engine.h"
 #include "mem/export.h"
-#include "mem/gpu.h"
 #include "mem/import.h"
 #include "mem/lender.h"
 
-/* The owner and then the importer may each take this long to notice a free. */
-#define PERIOD (50 * CUDASHM_MS)
+/*
+ * The owner and then the importer may each take this long to notice a free.
+ * Creating a context must take longer, for us to catch the driver at it.
+ */
+#define PERIOD (25 * CUDASHM_MS)
 #define PERIOD_WHILE_LOADING CUDASHM_MS
 
 /* Enough for a round on an idle GPU. */
@@ -17,12 +20,26 @@
 static pthread_mutex_t lifecycle = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool running;
 static pthread_t thread;
+static _Atomic bool cuda_started;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static bool stopping;
 /* Wake-ups so far, and how many of them a finished round has served. */
 static uint64_t asked, served;
+static uint64_t excused_until;
+
+/* Under the lock, so that a child of fork inherits none of the driver's. */
+static bool has_cuda_started(void)
+{
+	CUresult result;
+	int count;
+
+	pthread_mutex_lock(&lock);
+	result = cudashm_driver.cuDeviceGetCount(&count);
+	pthread_mutex_unlock(&lock);
+	return !result;
+}
 
 /* Returns false at the deadline. */
 static bool await_change(uint64_t deadline)
@@ -35,6 +52,38 @@ static bool await_change(uint64_t deadline)
 	return !pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC, &at);
 }
 
+static void stop(void);
+
+/* Registered after CUDA started, so `stop` runs before the driver shuts down.
+ */
+static void watch_exit(void)
+{
+	cuda_started = true;
+	atexit(stop);
+}
+
+static void note_cuda_started(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, watch_exit);
+}
+
+/* Returns how long to wait for the next. */
+static uint64_t make_round(void)
+{
+	bool loading;
+
+	if (!cuda_started && !has_cuda_started())
+		return PERIOD;
+	note_cuda_started();
+	cudashm_modules_greet_newborn();
+	cudashm_exports_retire(false);
+	loading = cudashm_modules_load_wanted();
+	cudashm_imports_evict(false);
+	return loading ? PERIOD_WHILE_LOADING : PERIOD;
+}
+
 static void sweep(void *unused)
 {
 	pthread_mutex_lock(&lock);
@@ -43,10 +92,7 @@ static void sweep(void *unused)
 		uint64_t next;
 
 		pthread_mutex_unlock(&lock);
-		cudashm_exports_retire(false);
-		next = cudashm_modules_load_wanted() ? PERIOD_WHILE_LOADING :
-						       PERIOD;
-		cudashm_imports_evict(false);
+		next = make_round();
 		next += cudashm_now_ns();
 		pthread_mutex_lock(&lock);
 
@@ -73,23 +119,34 @@ static void stop(void)
 	pthread_mutex_unlock(&lifecycle);
 }
 
+static void before_fork(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+static void after_fork(void)
+{
+	pthread_mutex_unlock(&lock);
+}
+
 static void forget_after_fork(void)
 {
 	pthread_mutex_init(&lifecycle, NULL);
+	pthread_cond_init(&changed, NULL);
 	running = false;
 	/* CUDA does not survive a fork. */
-	cudashm_gpu_driver_loaded = false;
+	if (cuda_started)
+		cudashm_gpu_driver_loaded = false;
+	after_fork();
 }
 
-/* Registered after CUDA started, so `stop` runs before the driver shuts down.
- */
 static void watch_process(void)
 {
 	atexit(stop);
-	pthread_atfork(NULL, NULL, forget_after_fork);
+	pthread_atfork(before_fork, after_fork, forget_after_fork);
 }
 
-int cudashm_sweeper_start(void)
+static int start(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int error = 0;
@@ -109,9 +166,15 @@ int cudashm_sweeper_start(void)
 	return error;
 }
 
+int cudashm_sweeper_start(void)
+{
+	note_cuda_started();
+	return start();
+}
+
 static void ask(uint64_t patience)
 {
-	const uint64_t deadline = cudashm_now_ns() + patience;
+	const uint64_t began = cudashm_now_ns();
 	uint64_t ours;
 	bool behind;
 
@@ -121,7 +184,8 @@ static void ask(uint64_t patience)
 	behind = asked - served > 1;
 	ours = ++asked;
 	pthread_cond_broadcast(&changed);
-	while (patience && !behind && served < ours && await_change(deadline))
+	while (patience && !behind && served < ours &&
+	       await_change(MAX(began, excused_until) + patience))
 		;
 	pthread_mutex_unlock(&lock);
 }
@@ -136,11 +200,27 @@ void cudashm_sweeper_hurry(void)
 	ask(HURRY_PATIENCE);
 }
 
+void cudashm_sweeper_excuse(uint64_t time)
+{
+	pthread_mutex_lock(&lock);
+	excused_until = cudashm_now_ns() + time;
+	pthread_cond_broadcast(&changed);
+	pthread_mutex_unlock(&lock);
+}
+
+void cudashm_gpu_prepare(bool expected)
+{
+	if (cudashm_gpu_driver_loaded && !cudashm_module_load_current() &&
+	    expected)
+		start();
+}
+
 void cudashm_gpu_stop_sharing(void)
 {
 	if (!cudashm_gpu_driver_loaded)
 		return;
 	stop();
+	cudashm_engines_destroy_idle();
 	cudashm_exports_retire(true);
 	cudashm_imports_evict(true);
 }

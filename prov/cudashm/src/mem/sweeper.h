@@ -9,12 +9,16 @@
 
 #include "base/base.h"
 
-/* Does nothing if it runs already. An endpoint must be open. */
+/* Does nothing if it runs already. An endpoint must be open, and CUDA started.
+ */
 int cudashm_sweeper_start(void);
 
 /* Has it start, or make its next round at once. */
 void cudashm_sweeper_wake(void);
 /* The same, and waits for that round unless a kernel holds it up. */
 void cudashm_sweeper_hurry(void);
+
+/* For its own thread: no kernel is what holds it up for the next `time`. */
+void cudashm_sweeper_excuse(uint64_t time);
 
 #endif

@@ -48,9 +48,11 @@ int cudashm_ep_enable(struct cudashm_ep *ep,
 	const int error = cudashm_link_open(&ep->link, address, &ep->gate,
 					    &ep->gpus);
 
-	cudashm_gpu_prepare();
-	ep->enabled = !error;
-	return error;
+	if (error)
+		return error;
+	cudashm_gpu_prepare(ep->util.caps & FI_HMEM);
+	ep->enabled = true;
+	return 0;
 }
 
 void cudashm_ep_finish_gpu_work(struct cudashm_ep *ep)

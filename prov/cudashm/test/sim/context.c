@@ -9,7 +9,6 @@ enum {
 };
 
 static struct CUctx_st primaries[SIM_MAX_DEVICES], created[CREATED_LIMIT];
-static int created_count;
 static _Thread_local CUcontext stack[STACK_LIMIT];
 static _Thread_local int depth;
 
@@ -24,7 +23,7 @@ static bool is_context(CUcontext context)
 	for (int i = 0; i < sim_machine.device_count; i++)
 		if (context == &primaries[i])
 			return true;
-	for (int i = 0; i < created_count; i++)
+	for (int i = 0; i < CREATED_LIMIT; i++)
 		if (context == &created[i])
 			return true;
 	return false;
@@ -71,15 +70,50 @@ static void activate(CUcontext context, CUdevice device)
 	};
 }
 
+/* Other calls go on meanwhile, but those about the context wait. */
+static void take_time_to_create(CUcontext context)
+{
+	const uint64_t end = sim_now_ns() +
+			     1000000 * sim_setting("CUDASIM_CONTEXT_MS", 0);
+
+	context->being_created = true;
+	while (sim_now_ns() < end)
+		sim_pause();
+}
+
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device)
 {
+	int slot = 0;
+
 	SIM_ENTER(SIM_NEED_INIT);
 	SIM_TRY(sim_device_check(device));
-	if (created_count == CREATED_LIMIT || depth == STACK_LIMIT)
+	while (slot < CREATED_LIMIT &&
+	       (created[slot].active || created[slot].being_created))
+		slot++;
+	if (slot == CREATED_LIMIT || depth == STACK_LIMIT)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	*context = stack[depth++] = &created[created_count++];
+	*context = stack[depth++] = &created[slot];
+	take_time_to_create(*context);
 	activate(*context, device);
 	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxDestroy(CUcontext context)
+{
+	SIM_ENTER(SIM_NEED_INIT);
+	SIM_TRY(check_alive(context));
+	if (context == &primaries[context->device])
+		return CUDA_ERROR_INVALID_CONTEXT;
+	destroy(context);
+	depth -= context == sim_current();
+	return CUDA_SUCCESS;
+}
+
+static CUcontext await_primary(CUdevice device)
+{
+	while (primaries[device].being_created)
+		sim_pause();
+	return &primaries[device];
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *result, CUdevice device)
@@ -88,9 +122,11 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *result, CUdevice device)
 
 	SIM_ENTER(SIM_NEED_INIT);
 	SIM_TRY(sim_device_check(device));
-	context = &primaries[device];
-	if (!context->active)
+	context = await_primary(device);
+	if (!context->active) {
+		take_time_to_create(context);
 		activate(context, device);
+	}
 	context->retained++;
 	*result = context;
 	return CUDA_SUCCESS;
@@ -121,7 +157,7 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags,
 	SIM_ENTER(SIM_NEED_INIT);
 	SIM_TRY(sim_device_check(device));
 	*flags = 0;
-	*active = primaries[device].active;
+	*active = await_primary(device)->active;
 	return CUDA_SUCCESS;
 }
 

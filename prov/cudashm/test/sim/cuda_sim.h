@@ -13,7 +13,9 @@
  *   CUDASIM_PEER_ACCESS  0 if they cannot reach each other
  *   CUDASIM_MEMORY_MIB   the size of each; default 16384
  *   CUDA_VISIBLE_DEVICES a list of ordinals
- * and at every use, as the device attributes of GPUDirect RDMA:
+ * and at every use:
+ *   CUDASIM_CONTEXT_MS   time to create a context; default 0
+ * and, as the device attributes of GPUDirect RDMA:
  *   CUDASIM_DMABUF         DMA_BUF_SUPPORTED; default 0
  *   CUDASIM_RDMA_ORDERING  WRITES_ORDERING; default 0, which is none
  *   CUDASIM_RDMA_FLUSH     FLUSH_WRITES_OPTIONS; default 1, by the host

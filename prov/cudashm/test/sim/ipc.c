@@ -140,12 +140,14 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr address)
 	struct sim_region *region;
 
 	SIM_ENTER(SIM_NEED_CONTEXT);
-	sim_stall_context(sim_current());
 	region = sim_region_at(address, SIM_IMPORT);
 	if (!region)
 		return CUDA_ERROR_INVALID_VALUE;
-	if (region->context != sim_current())
-		return CUDA_ERROR_INVALID_CONTEXT;
+	sim_stall_behind(sim_current(), region->context);
+	/* Other threads have run meanwhile. */
+	region = sim_region_at(address, SIM_IMPORT);
+	if (!region)
+		return CUDA_ERROR_INVALID_VALUE;
 	if (!--region->opens)
 		sim_region_remove(region);
 	return CUDA_SUCCESS;

@@ -30,6 +30,7 @@ struct work {
 
 /* In order of submission, so work depends only on what comes before it. */
 static TAILQ_HEAD(work_list, work) queue = TAILQ_HEAD_INITIALIZER(queue);
+static uint64_t last_serial;
 static pthread_cond_t queue_changed;
 
 uint64_t sim_now_ns(void)
@@ -134,18 +135,21 @@ void sim_finish(uint64_t serial)
 		sim_pause();
 }
 
-static bool try_finish_context(CUcontext context)
+static bool try_finish_context(CUcontext context, uint64_t last)
 {
 	for (struct work *work = TAILQ_LAST(&queue, work_list); work;
 	     work = TAILQ_PREV(work, work_list, link))
-		if (work->stream->context == context && !work->needed)
+		if (work->stream->context == context && work->serial <= last &&
+		    !work->needed)
 			mark_needed(work);
 	return run_needed();
 }
 
 CUresult sim_finish_context(CUcontext context)
 {
-	while (!try_finish_context(context))
+	const uint64_t last = last_serial;
+
+	while (!try_finish_context(context, last))
 		sim_pause();
 	return context->sticky_error;
 }
@@ -210,7 +214,6 @@ static void start_worker(void)
 uint64_t sim_enqueue(CUstream stream, sim_work_fn *run, const void *arguments,
 		     size_t size)
 {
-	static uint64_t last_serial;
 	struct work *work;
 	uint64_t due_ns;
 

@@ -135,7 +135,7 @@ struct CUstream_st {
 
 struct CUctx_st {
 	CUdevice device;
-	bool active;
+	bool being_created, active;
 	unsigned retained;
 	unsigned long long id;
 	/* Stops all work until the context is reset. */
@@ -176,8 +176,14 @@ uint64_t sim_now_ns(void);
 
 void sim_launch_waiter(CUstream stream, uint64_t threads, void **parameters);
 bool sim_multiprocessors_full(CUcontext context);
-/* Waits for waiting kernels. Nobody can give the context work meanwhile. */
-void sim_stall_context(CUcontext context);
+/* Waits for one context's waiting kernels. The other takes no work meanwhile.
+ */
+void sim_stall_behind(CUcontext stalled, CUcontext running);
+
+static inline void sim_stall_context(CUcontext context)
+{
+	sim_stall_behind(context, context);
+}
 
 /* capture.c */
 

@@ -50,10 +50,10 @@ bool sim_multiprocessors_full(CUcontext context)
 	       (uint64_t)SIM_MULTIPROCESSORS * SIM_THREADS_PER_MULTIPROCESSOR;
 }
 
-void sim_stall_context(CUcontext context)
+void sim_stall_behind(CUcontext stalled, CUcontext running)
 {
-	context->stuck_calls++;
-	while (context->waiting_threads && !context->sticky_error)
+	stalled->stuck_calls++;
+	while (running->waiting_threads && !running->sticky_error)
 		sim_pause();
-	context->stuck_calls--;
+	stalled->stuck_calls--;
 }
