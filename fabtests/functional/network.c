@@ -56,6 +56,25 @@ static void paths(void)
 		pass_every_way(node, node_buffer(node, memory, size));
 }
 
+static void no_rendezvous_on_tcp(void)
+{
+	static const size_t sizes[] = {EAGER_LIMIT + 1, 64 * KIB, LARGE, MIB,
+				       SIZE_MAX};
+	struct node *node;
+
+	setenv("FI_CUDASHM_LINK", "ofi", 1);
+	node = connect_by_network();
+	FOR_EACH_SIZE(size, sizes) {
+		struct buffer *buf = buffer_new(memory, size);
+
+		pass_message(node, buf, 0, EXPECTED);
+		pass_message(node, buf, 1, UNEXPECTED);
+		CHECK_EQ(
+			node_take_stats(node).path[FI_CUDASHM_PATH_EAGER].bytes,
+			2 * size);
+	}
+}
+
 /* Every pair calls each other before either has polled. */
 static void all_at_once(void)
 {
@@ -80,10 +99,10 @@ static void all_at_once(void)
 }
 
 /* The receiver reads nothing until the sender's process is gone. */
-static void completed_sends_survive(bool killed)
+static void completed_sends_survive(bool killed, size_t size)
 {
 	struct node *node = connect_by_network();
-	struct buffer *buf = buffer_new(memory, 5000);
+	struct buffer *buf = buffer_new(memory, size);
 	uint64_t sent[MAX_RANKS], mine = 0;
 	struct op op = {0};
 
@@ -111,12 +130,17 @@ static void completed_sends_survive(bool killed)
 
 static void survive_close(void)
 {
-	completed_sends_survive(false);
+	completed_sends_survive(false, 5000);
 }
 
 static void survive_kill(void)
 {
-	completed_sends_survive(true);
+	completed_sends_survive(true, 5000);
+}
+
+static void long_survive_kill(void)
+{
+	completed_sends_survive(true, EAGER_LIMIT + 30001);
 }
 
 static void sleeper_sees_death(void)
@@ -318,9 +342,11 @@ static void well_known(void)
 
 const struct test_case network_cases[] = {
 	{"net/paths", paths, 2, ON_BOTH},
+	{"net/no-rendezvous-on-tcp", no_rendezvous_on_tcp, 2, ON_HOST},
 	{"net/all-at-once", all_at_once, 4, ON_HOST},
 	{"net/sends-survive-close", survive_close, 2, ON_BOTH},
 	{"net/sends-survive-kill", survive_kill, 2, ON_HOST},
+	{"net/long-sends-survive-kill", long_survive_kill, 2, ON_HOST},
 	{"net/sleeper-sees-death", sleeper_sees_death, 2, ON_HOST},
 	{"net/stopped-peer", stopped_peer, 2, ON_HOST},
 	{"net/downed-link", downed_link, 3, ON_HOST},

@@ -19,10 +19,10 @@ used_both_links() {
 				continue
 			if (path[1] == "cma")
 				near += path[3]
-			if (path[1] == "net_read")
+			if (path[1] == "net_frames")
 				far += path[3]
 		}
-		ranks += near && far
+		ranks += near && far > 100000
 	}
 	END {
 		print ranks + 0, "ranks used both shared memory and the network"

@@ -110,14 +110,15 @@ static void inject_patterns(struct node *node, uint64_t count)
 	barrier();
 }
 
-static void back_pressure(void)
+/* `queued` sends may have been committed to going when the limit is reached. */
+static void press(size_t size, size_t count, size_t queued)
 {
-	const size_t size = 16 * KIB, limit = MIB;
+	const size_t limit = MIB;
 	struct flood flood;
 	size_t completed = 0;
 
 	setenv("FI_CUDASHM_UNEXPECTED_LIMIT", "1M", 1);
-	flood = flood_new(node_connect(NULL), size, 4000);
+	flood = flood_new(node_connect(NULL), size, count);
 	if (rank == 0)
 		flood_send(&flood);
 	/* These follow the flood, so all of it has arrived once they have. */
@@ -125,13 +126,22 @@ static void back_pressure(void)
 	progress_for_ms(100);
 	for (size_t i = 0; flood.sent && i < flood.count; i++)
 		completed += flood.sent[i].done;
-	/* What was already queued when the limit was reached goes too. */
-	CHECK(completed <=
-	      limit / size + flood.node->info->tx_attr->size + 100);
+	CHECK(completed <= limit / size + queued + 100);
 	barrier();
 	if (rank == 1)
 		flood_receive(&flood);
 	flood_free(&flood);
+}
+
+static void back_pressure(void)
+{
+	press(16 * KIB, 4000, 1024);
+}
+
+/* Over tcp, these too go without waiting for their receives. */
+static void back_pressure_long(void)
+{
+	press(200 * KIB, 1000, 200);
 }
 
 /* Injects until none has been accepted for a while; returns how many were. */
@@ -205,6 +215,7 @@ static void inject_among_streams(void)
 const struct test_case flood_cases[] = {
 	{"flood/both-ways", both_ways, 2, ON_BOTH},
 	{"flood/back-pressure", back_pressure, 2, ON_BOTH},
+	{"flood/back-pressure-long", back_pressure_long, 2, ON_HOST},
 	{"flood/injects-outlive-sender", injects_outlive_their_sender, 2,
 	 ON_HOST},
 	{"flood/inject-among-streams", inject_among_streams, 2, ON_BOTH},

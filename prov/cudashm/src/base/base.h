@@ -39,6 +39,9 @@ void cudashm_opaque_insert(struct dlist_entry *item, struct dlist_entry *head);
 #define dlist_insert_before cudashm_opaque_insert
 #endif
 
+/* 2^64 over the golden ratio: multiplying by it stirs the high bits. */
+#define CUDASHM_HASH_FACTOR UINT64_C(0x9e3779b97f4a7c15)
+
 #define CUDASHM_US 1000ULL
 #define CUDASHM_MS (1000 * CUDASHM_US)
 

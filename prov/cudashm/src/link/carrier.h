@@ -26,6 +26,9 @@ struct cudashm_carrier {
 	size_t max_frame;
 	/* Becomes readable after `arm`. -1 if the carrier must be polled. */
 	int fd;
+	/* Host payloads up to this size are quicker in frames than by `copy`.
+	 */
+	size_t eager_limit;
 };
 
 struct cudashm_connection {
@@ -61,6 +64,18 @@ struct cudashm_bulk {
 	void *context;
 };
 
+/* The end of a frame, left in the user's buffer until the frame has departed.
+ */
+struct cudashm_loan {
+	const void *bytes;
+	size_t length;
+	/* How many more bytes of the same payload will follow at once. */
+	size_t following;
+	/* Whether the user awaits the peer's answer rather than the departure.
+	 */
+	bool answered;
+};
+
 /* A frame, or else the end of a bulk copy. */
 struct cudashm_carrier_event {
 	struct cudashm_connection *connection;
@@ -76,6 +91,8 @@ struct cudashm_carrier_setup {
 	union ofi_sock_ip ip;
 	/* The GPUs whose memory the endpoint has seen, for choosing a NIC. */
 	struct cudashm_gpus *gpus;
+	/* Whether `arm` will be of use, which may slow every message. */
+	bool sleeps;
 };
 
 struct cudashm_carrier_ops {
@@ -108,6 +125,10 @@ struct cudashm_carrier_ops {
 	void *(*reserve)(struct cudashm_connection *connection, size_t size);
 	/* `size` may be less than was reserved. A failure sets `error`. */
 	void (*commit)(struct cudashm_connection *connection, size_t size);
+	/* The same, with more bytes after those. Needed if `eager_limit` is
+	 * set. */
+	void (*commit_with)(struct cudashm_connection *connection, size_t size,
+			    const struct cudashm_loan *loan);
 	/* Posts the frames and copies that were held back to form a batch. */
 	void (*flush)(struct cudashm_carrier *carrier);
 

@@ -267,13 +267,23 @@ void *cudashm_channel_make_room(struct cudashm_channel *channel, size_t size)
 	return cudashm_ring_reserve(out, size);
 }
 
+/* Even pieces keep both nodes busy, where a short last one would be a waste. */
+static size_t even_piece(size_t length, size_t most)
+{
+	return length <= most ?
+		       most :
+		       ofi_div_ceil(length, ofi_div_ceil(length, most));
+}
+
 size_t cudashm_channel_piece_size(struct cudashm_channel *channel,
 				  size_t length)
 {
 	size_t piece = MIN(MAX(length / 4, MIN_PIECE), MAX_PIECE);
 
 	if (channel->remote)
-		return channel->link->network.carrier->max_frame - HEADER_ROOM;
+		return even_piece(length,
+				  channel->link->network.carrier->max_frame -
+					  HEADER_ROOM);
 	if (channel->out.control)
 		grow(channel, 8 * length);
 	piece = MIN(piece, MAX(channel->out.extent, CUDASHM_RING_MIN) / 4);

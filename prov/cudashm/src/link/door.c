@@ -22,11 +22,6 @@ static bool may_pass(int error)
 	       error == -FI_ENOMEM;
 }
 
-static int map_page(int fd, struct cudashm_endpoint_page **page)
-{
-	return cudashm_segment_map(fd, sizeof(**page), (void **)page);
-}
-
 void cudashm_visitor_release(struct cudashm_visitor *visitor)
 {
 	cudashm_segment_unmap(visitor->ring, CUDASHM_RING_MAX);
@@ -54,7 +49,9 @@ static int hear_hello(struct cudashm_arrival *caller)
 		error = cudashm_segment_map(fds[RING_FD], CUDASHM_RING_MAX,
 					    (void **)&visitor->ring);
 	if (!error)
-		error = map_page(fds[PAGE_FD], &visitor->page);
+		error = cudashm_segment_map(fds[PAGE_FD],
+					    sizeof(*visitor->page),
+					    (void **)&visitor->page);
 	if (!error)
 		error = cudashm_owner_attach(fds[DIRECTORY_FD],
 					     &visitor->owner);

@@ -180,6 +180,14 @@ CUDASHM_HOT void cudashm_channel_consumed(struct cudashm_channel *channel)
 		cudashm_channel_notify_writer(channel);
 }
 
+/* Not 0 if the channel prefers frames for larger payloads, and takes loans. */
+CUDASHM_HOT size_t
+cudashm_channel_eager_limit(const struct cudashm_channel *channel)
+{
+	return channel->remote ? channel->link->network.carrier->eager_limit :
+				 0;
+}
+
 /* How many bytes of a payload of this length to put in each frame. */
 size_t cudashm_channel_piece_size(struct cudashm_channel *channel,
 				  size_t length);

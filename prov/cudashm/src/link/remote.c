@@ -38,7 +38,7 @@ struct fid_nic *cudashm_network_describe(void)
 static int open_carrier(struct cudashm_network *network)
 {
 	struct cudashm_carrier_setup setup = {cudashm_ip_of(network->address),
-					      network->gpus};
+					      network->gpus, network->sleeps};
 	struct cudashm_carrier *carrier = NULL;
 	int error = -FI_ENODEV;
 
@@ -331,12 +331,25 @@ void *cudashm_remote_reserve(struct cudashm_remote *remote, size_t size)
 	return remote->network->carrier->ops->reserve(remote->connection, size);
 }
 
-void cudashm_remote_commit(struct cudashm_remote *remote, size_t size)
+static void count_frame(struct cudashm_remote *remote, size_t size)
 {
 	cudashm_count(remote->network->gpus->stats, FI_CUDASHM_PATH_NET_FRAMES,
 		      true, size);
 	remote->committed++;
+}
+
+void cudashm_remote_commit(struct cudashm_remote *remote, size_t size)
+{
+	count_frame(remote, size);
 	remote->network->carrier->ops->commit(remote->connection, size);
+}
+
+void cudashm_remote_commit_with(struct cudashm_remote *remote, size_t size,
+				const struct cudashm_loan *loan)
+{
+	count_frame(remote, size + loan->length);
+	remote->network->carrier->ops->commit_with(remote->connection, size,
+						   loan);
 }
 
 void *cudashm_network_poll(struct cudashm_network *network,

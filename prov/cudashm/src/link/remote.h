@@ -14,6 +14,8 @@ struct cudashm_network {
 	/* Polls that may pass the carrier over. Whatever needs it clears this.
 	 */
 	uint32_t rest;
+	/* Whether anybody may sleep on the endpoint. */
+	bool sleeps;
 
 	struct cudashm_gate *gate;
 	const struct cudashm_address *address;
@@ -95,6 +97,8 @@ void cudashm_remote_set_congested(struct cudashm_remote *remote,
 
 void *cudashm_remote_reserve(struct cudashm_remote *remote, size_t size);
 void cudashm_remote_commit(struct cudashm_remote *remote, size_t size);
+void cudashm_remote_commit_with(struct cudashm_remote *remote, size_t size,
+				const struct cudashm_loan *loan);
 
 static inline void cudashm_network_flush(struct cudashm_network *network)
 {

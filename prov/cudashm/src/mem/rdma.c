@@ -28,7 +28,7 @@ uint64_t cudashm_rdma_identity(const struct cudashm_span *span)
 		if (cudashm_allocation_inspect(&chunk, at) ||
 		    !chunk.buffer_id || at - chunk.base >= chunk.size)
 			return 0;
-		identity = identity * 0x9e3779b97f4a7c15 + chunk.buffer_id;
+		identity = identity * CUDASHM_HASH_FACTOR + chunk.buffer_id;
 	}
 	return identity;
 }

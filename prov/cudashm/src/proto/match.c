@@ -13,13 +13,14 @@
 static uint64_t hash_key(const struct cudashm_match_table *table,
 			 const void *source, uint64_t tag)
 {
-	const uint64_t golden = 0x9e3779b97f4a7c15;
 	uint64_t hash = (tag & ~table->ignore) ^
-			(table->any_source ? 0 : (uintptr_t)source * golden);
+			(table->any_source ?
+				 0 :
+				 (uintptr_t)source * CUDASHM_HASH_FACTOR);
 
 	/* Tags differ in their high bits as often as in their low. */
-	hash = (hash ^ hash >> 32) * golden;
-	hash = (hash ^ hash >> 32) * golden;
+	hash = (hash ^ hash >> 32) * CUDASHM_HASH_FACTOR;
+	hash = (hash ^ hash >> 32) * CUDASHM_HASH_FACTOR;
 	return hash ^ hash >> 32;
 }
 

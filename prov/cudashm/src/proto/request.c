@@ -16,6 +16,9 @@
 
 #define MAX_OVERDRAFT (1U << 17)
 
+/* What is queued as eager arrives even at a peer that has become congested. */
+#define MOST_QUEUED_LONG_EAGER 32
+
 _Static_assert(LONGEST_HEADER + CUDASHM_INJECT_SIZE <= CUDASHM_LINK_SMALL_FRAME,
 	       "an inject is one frame");
 
@@ -224,10 +227,19 @@ static int check_length(const struct cudashm_op *op, uint64_t flags)
 		       cudashm_rma_check_request(&op->request);
 }
 
+static size_t eager_limit(const struct cudashm_op *op)
+{
+	if (cudashm_buffer_on_device(&op->own) ||
+	    op->peer->request_count >= MOST_QUEUED_LONG_EAGER)
+		return cudashm_params.eager_limit;
+	return MAX(cudashm_params.eager_limit,
+		   cudashm_channel_eager_limit(&op->peer->channel));
+}
+
 /* Whether the target is to have the bytes without being asked for room. */
 static bool is_small(struct cudashm_op *op, uint64_t flags)
 {
-	if (!op->source || op->own.length > cudashm_params.eager_limit)
+	if (!op->source || op->own.length > eager_limit(op))
 		return false;
 	if (op->request.kind != CUDASHM_KIND_MESSAGE)
 		return true;
@@ -350,6 +362,42 @@ static void put_header(char *to, const struct cudashm_op *op)
 		cudashm_put_spans(to, op->buffer, span_count);
 }
 
+/* Returns false if the payload's next piece must be copied instead. */
+static bool lend_piece(struct cudashm_op *op, size_t header, size_t payload)
+{
+	struct cudashm_channel *channel = &op->peer->channel;
+	struct cudashm_span run;
+
+	if (payload <= CUDASHM_INJECT_SIZE || op->spill ||
+	    !cudashm_channel_eager_limit(channel))
+		return false;
+	run = cudashm_buffer_run(op->buffer, op->settled, payload);
+	if (run.length < payload)
+		return false;
+	cudashm_remote_commit_with(
+		channel->remote, header,
+		&(struct cudashm_loan){(void *)run.address, payload,
+				       op->length - op->settled - payload,
+				       op->request.flags &
+					       CUDASHM_FLAG_WANTS_FIN});
+	return true;
+}
+
+static void commit_piece(struct cudashm_op *op, char *frame, size_t header,
+			 size_t payload)
+{
+	cudashm_count(&op->peer->ep->stats, FI_CUDASHM_PATH_EAGER, !op->started,
+		      payload);
+	if (lend_piece(op, header, payload))
+		return;
+	if (op->spill)
+		memcpy(frame + header, op->spill + op->settled, payload);
+	else
+		cudashm_buffer_read(op->buffer, op->settled, frame + header,
+				    payload);
+	cudashm_channel_commit(&op->peer->channel, header + payload);
+}
+
 static int write_frame(struct cudashm_op *op, size_t payload)
 {
 	struct cudashm_channel *channel = &op->peer->channel;
@@ -359,19 +407,12 @@ static int write_frame(struct cudashm_op *op, size_t payload)
 	if (!frame)
 		return -FI_EAGAIN;
 	put_header(frame, op);
-	if (!(op->request.flags & CUDASHM_FLAG_EAGER)) {
-		cudashm_transfer_offer(op);
+	if (op->request.flags & CUDASHM_FLAG_EAGER) {
+		commit_piece(op, frame, header, payload);
 	} else {
-		if (op->spill)
-			memcpy(frame + header, op->spill + op->settled,
-			       payload);
-		else
-			cudashm_buffer_read(op->buffer, op->settled,
-					    frame + header, payload);
-		cudashm_count(&op->peer->ep->stats, FI_CUDASHM_PATH_EAGER,
-			      !op->started, payload);
+		cudashm_transfer_offer(op);
+		cudashm_channel_commit(channel, header);
 	}
-	cudashm_channel_commit(channel, header + payload);
 	op->settled += payload;
 	op->started = true;
 	return 0;

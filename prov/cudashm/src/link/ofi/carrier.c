@@ -2,6 +2,9 @@
 /* Opens and closes the carrier. */
 #include "link/ofi/ofi.h"
 
+/* Up to here, a rendezvous of 20 us costs more than the receiver's copy. */
+#define SOCKET_EAGER_LIMIT (1U << 20)
+
 /* Nothing is held back. */
 static void flush(struct cudashm_carrier *base)
 {
@@ -36,14 +39,14 @@ static int open_carrier(const struct cudashm_carrier_setup *setup,
 	int error = -FI_ENOMEM;
 
 	if (carrier)
-		error = cudashm_ofi_open(&carrier->ofi, &setup->ip,
-					 MAX_MESSAGE);
+		error = cudashm_ofi_open(&carrier->ofi, setup, MAX_MESSAGE);
 	if (error) {
 		free(carrier);
 		return error;
 	}
-	carrier->base = (struct cudashm_carrier){&cudashm_carrier_ofi,
-						 MAX_FRAME, carrier->ofi.fd};
+	carrier->base = (struct cudashm_carrier){
+		&cudashm_carrier_ofi, MAX_FRAME, carrier->ofi.fd,
+		carrier->ofi.on_sockets ? SOCKET_EAGER_LIMIT : 0};
 	dlist_init(&carrier->slots);
 	dlist_init(&carrier->idle);
 	dlist_init(&carrier->stuck);
@@ -68,6 +71,7 @@ const struct cudashm_carrier_ops cudashm_carrier_ofi = {
 	.destroy = cudashm_ofi_destroy,
 	.reserve = cudashm_ofi_reserve,
 	.commit = cudashm_ofi_commit,
+	.commit_with = cudashm_ofi_commit_with,
 	.flush = flush,
 	.poll = cudashm_ofi_poll,
 	.consume = cudashm_ofi_consume,

@@ -65,7 +65,7 @@ static int find_provider(struct cudashm_ofi *ofi, const union ofi_sock_ip *ip,
 	return error;
 }
 
-static int open_queue(struct cudashm_ofi *ofi)
+static int open_queue(struct cudashm_ofi *ofi, bool sleeps)
 {
 	struct fi_cq_attr attr = {
 		.size = QUEUE_SIZE,
@@ -73,7 +73,7 @@ static int open_queue(struct cudashm_ofi *ofi)
 		.wait_obj = FI_WAIT_FD,
 	};
 
-	if (!fi_cq_open(ofi->domain, &attr, &ofi->cq, NULL))
+	if (sleeps && !fi_cq_open(ofi->domain, &attr, &ofi->cq, NULL))
 		return fi_control(&ofi->cq->fid, FI_GETWAIT, &ofi->fd);
 	attr.wait_obj = FI_WAIT_NONE;
 	return fi_cq_open(ofi->domain, &attr, &ofi->cq, NULL);
@@ -98,7 +98,7 @@ int cudashm_ofi_open_endpoint(struct cudashm_ofi *ofi, struct fid_ep **opened)
 	return error;
 }
 
-static int open_objects(struct cudashm_ofi *ofi)
+static int open_objects(struct cudashm_ofi *ofi, bool sleeps)
 {
 	struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
 	int error = fi_fabric(ofi->info->fabric_attr, &ofi->fabric, NULL);
@@ -109,19 +109,21 @@ static int open_objects(struct cudashm_ofi *ofi)
 	if (!error)
 		error = fi_av_open(ofi->domain, &av_attr, &ofi->av, NULL);
 	if (!error)
-		error = open_queue(ofi);
+		error = open_queue(ofi, sleeps);
 	if (!error && !ofi->on_sockets)
 		error = cudashm_ofi_open_endpoint(ofi, &ofi->ep);
 	return error;
 }
 
-int cudashm_ofi_open(struct cudashm_ofi *ofi, const union ofi_sock_ip *ip,
+int cudashm_ofi_open(struct cudashm_ofi *ofi,
+		     const struct cudashm_carrier_setup *setup,
 		     size_t message_size)
 {
 	int error;
 
 	*ofi = (struct cudashm_ofi){.fd = -1};
-	error = find_provider(ofi, ip, message_size) ?: open_objects(ofi);
+	error = find_provider(ofi, &setup->ip, message_size) ?:
+			open_objects(ofi, setup->sleeps);
 	if (error) {
 		CUDASHM_WARN("cannot use the provider %s: %s\n",
 			     cudashm_params.ofi_provider, fi_strerror(-error));

@@ -19,7 +19,8 @@ struct cudashm_ofi {
 	struct fid_ep *ep;
 };
 
-int cudashm_ofi_open(struct cudashm_ofi *ofi, const union ofi_sock_ip *ip,
+int cudashm_ofi_open(struct cudashm_ofi *ofi,
+		     const struct cudashm_carrier_setup *setup,
 		     size_t message_size);
 /* Every region, and every endpoint but ofi->ep, must have been closed. */
 void cudashm_ofi_close(struct cudashm_ofi *ofi);

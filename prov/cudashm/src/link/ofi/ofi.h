@@ -12,7 +12,8 @@
 
 #include "link/ofi/objects.h"
 
-#define MAX_FRAME ((64U << 10) + 256)
+/* With all headers, just under what Linux sends as one packet. */
+#define MAX_FRAME (63U << 10)
 #define MAX_MESSAGE (sizeof(struct header) + MAX_FRAME)
 #define SHARED_RECEIVES 128
 /* One connection's frames that have not departed, and its copies. */
@@ -37,7 +38,6 @@ struct slot {
 	/* Of the header and frame, if the provider needs one. */
 	struct fid_mr *mr;
 
-	/* From here to the header, all starts as zero. */
 	enum kind kind;
 	/* NULL once that is destroyed, or while it is not known. */
 	struct connection *connection;
@@ -50,11 +50,12 @@ struct slot {
 	uint64_t number;
 	uint64_t flags;
 	size_t size;
+	struct cudashm_loan loan;
 	void *context;
 	int error;
 
-	/* Copies have no room for these. */
 	struct header header;
+	/* Copies have no room for this. */
 	char frame[];
 };
 
@@ -135,6 +136,8 @@ void cudashm_ofi_release(struct carrier *carrier, struct slot *slot);
 
 /* send.c */
 void cudashm_ofi_commit(struct cudashm_connection *base, size_t size);
+void cudashm_ofi_commit_with(struct cudashm_connection *base, size_t size,
+			     const struct cudashm_loan *loan);
 void *cudashm_ofi_reserve(struct cudashm_connection *base, size_t size);
 void cudashm_ofi_retry(struct carrier *carrier);
 

@@ -11,11 +11,14 @@
 
 static void post_send(struct connection *connection, struct slot *slot)
 {
+	const struct iovec parts[] = {
+		{&slot->header, sizeof(slot->header) + slot->size},
+		{(void *)slot->loan.bytes, slot->loan.length},
+	};
 	const struct fi_msg message = {
-		.msg_iov = &(struct iovec){&slot->header,
-					   sizeof(slot->header) + slot->size},
-		.desc = &(void *){cudashm_ofi_descriptor_of(slot)},
-		.iov_count = 1,
+		.msg_iov = parts,
+		.desc = (void *[]){cudashm_ofi_descriptor_of(slot), NULL},
+		.iov_count = slot->loan.length ? 2 : 1,
 		.addr = connection->peer,
 		.context = slot,
 	};
@@ -30,6 +33,23 @@ static void post_send(struct connection *connection, struct slot *slot)
 		cudashm_ofi_fail(connection, (int)error);
 }
 
+/*
+ * A long payload asks with its last frame but one, so that the peer answers
+ * while we send the last.
+ */
+static bool needs_confirming(struct connection *connection,
+			     const struct slot *slot)
+{
+	const size_t following = slot->loan.following;
+
+	connection->unconfirmed += sizeof(slot->header) + slot->size +
+				   slot->loan.length;
+	if (!connection->carrier->ofi.on_sockets)
+		return true;
+	return !slot->loan.answered && following < UNCONFIRMED_BYTES &&
+	       connection->unconfirmed + following > UNCONFIRMED_BYTES;
+}
+
 static void send_spare(struct connection *connection, size_t size)
 {
 	struct carrier *carrier = connection->carrier;
@@ -42,9 +62,7 @@ static void send_spare(struct connection *connection, size_t size)
 	slot->header = connection->header;
 	slot->header.sequence = slot->number;
 	slot->flags = FI_INJECT_COMPLETE;
-	connection->unconfirmed += sizeof(slot->header) + size;
-	if (!carrier->ofi.on_sockets ||
-	    connection->unconfirmed > UNCONFIRMED_BYTES) {
+	if (needs_confirming(connection, slot)) {
 		slot->flags = FI_TRANSMIT_COMPLETE;
 		connection->unconfirmed = 0;
 	}
@@ -56,6 +74,13 @@ void cudashm_ofi_commit(struct cudashm_connection *base, size_t size)
 {
 	cudashm_ofi_connection_of(base)->committed++;
 	send_spare(cudashm_ofi_connection_of(base), size);
+}
+
+void cudashm_ofi_commit_with(struct cudashm_connection *base, size_t size,
+			     const struct cudashm_loan *loan)
+{
+	cudashm_ofi_connection_of(base)->carrier->spare->loan = *loan;
+	cudashm_ofi_commit(base, size);
 }
 
 static bool has_room(struct connection *connection)

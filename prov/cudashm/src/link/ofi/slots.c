@@ -30,9 +30,7 @@ struct slot *cudashm_ofi_get_slot(struct carrier *carrier, enum kind kind)
 		dlist_pop_front(&carrier->idle, struct slot, slot, entry);
 	if (!slot)
 		return NULL;
-	memset(&slot->kind, 0,
-	       offsetof(struct slot, header) - offsetof(struct slot, kind));
-	slot->kind = kind;
+	*slot = (struct slot){.mr = slot->mr, .kind = kind};
 	dlist_insert_tail(&slot->entry, &carrier->slots);
 	dlist_init(&slot->queue);
 	return slot;

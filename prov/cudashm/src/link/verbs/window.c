@@ -209,7 +209,7 @@ int cudashm_windows_expose(struct cudashm_windows *windows,
 						buffer->engine :
 						NULL;
 	struct dlist_entry *bucket =
-		&windows->buckets[(name.address * 0x9e3779b97f4a7c15 >> 32) %
+		&windows->buckets[(name.address * CUDASHM_HASH_FACTOR >> 32) %
 				  ARRAY_SIZE(windows->buckets)];
 	struct cudashm_verbs_window *window = NULL;
 	int error;
