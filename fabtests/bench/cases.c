@@ -52,6 +52,8 @@ const struct bench_case host_cases[] = {
 	/* Inserting the address, and a round trip. */
 	HOST("first-message", FIRST_MESSAGE, tiny),
 	HOST("wakeup", WAKEUP, tiny),
+	/* With FI_WAIT_YIELD, which is all that shm has. */
+	HOST("wakeup-yield", WAKEUP_YIELD, tiny),
 	/* As "pingpong", behind 10,000 entries that do not match. */
 	HOST("match-posted", POSTED, tiny),
 	HOST("match-posted-any", POSTED, tiny, .wildcard = true),

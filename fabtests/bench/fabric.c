@@ -161,7 +161,9 @@ static void begin_safe(struct run *run)
 
 static void begin_blocking(struct run *run)
 {
-	switch_to(&spare_port, main_port.info, FI_WAIT_UNSPEC);
+	switch_to(&spare_port, main_port.info,
+		  run->spec->pattern == PATTERN_WAKEUP ? FI_WAIT_UNSPEC :
+							 FI_WAIT_YIELD);
 	port_insert_names(port);
 }
 
@@ -230,6 +232,8 @@ static const struct pattern patterns[PATTERN_COUNT] = {
 				   true},
 	[PATTERN_WAKEUP] = {begin_blocking, wakeup_step, switch_back, FLOW_NONE,
 			    true},
+	[PATTERN_WAKEUP_YIELD] = {begin_blocking, wakeup_step, switch_back,
+				  FLOW_NONE, true},
 };
 
 static struct remote describe(const char *start, struct fid_mr *mr)

@@ -2,6 +2,11 @@
 /* Completion queues: libfabric's, with a shorter way to read them. */
 #include "api/api.h"
 
+struct queue {
+	struct util_cq util;
+	struct cudashm_lock entries_lock, endpoints_lock;
+};
+
 CUDASHM_HOT void poll_endpoints(struct util_cq *cq)
 {
 	const bool locking = cq->ep_list_lock.lock_type != OFI_LOCK_NOOP;
@@ -89,23 +94,37 @@ static struct fi_ops_cq cq_ops = {
 	.strerror = describe_error,
 };
 
+static void replace_lock(struct util_cq *cq, struct ofi_genlock *theirs,
+			 struct cudashm_lock *ours)
+{
+	if (theirs->lock_type == OFI_LOCK_NOOP)
+		return;
+	cudashm_lock_init(ours, !cudashm_domain_of(cq->domain)->auto_progress);
+	cudashm_lock_stand_in(ours, theirs);
+}
+
 int cudashm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
 		    struct fid_cq **fid, void *context)
 {
 	struct util_cq *cq;
+	struct queue *queue;
 	int error;
 
 	if (attr->flags & FI_PEER)
 		return -FI_ENOSYS;
-	cq = calloc(1, sizeof(*cq));
-	if (!cq)
+	/* libfabric frees it, by its first member. */
+	queue = calloc(1, sizeof(*queue));
+	if (!queue)
 		return -FI_ENOMEM;
+	cq = &queue->util;
 	error = ofi_cq_init(&cudashm_provider, domain, attr, cq,
 			    ofi_cq_progress, context);
 	if (error) {
-		free(cq);
+		free(queue);
 		return error;
 	}
+	replace_lock(cq, &cq->cq_lock, &queue->entries_lock);
+	replace_lock(cq, &cq->ep_list_lock, &queue->endpoints_lock);
 	*fid = &cq->cq_fid;
 	(*fid)->ops = &cq_ops;
 	return 0;

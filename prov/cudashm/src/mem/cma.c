@@ -19,16 +19,22 @@ static size_t slice(const struct cudashm_buffer *buffer,
 	return count;
 }
 
-int cudashm_cma_copy(pid_t pid, const struct cudashm_copy *copy)
+int cudashm_cma_copy(pid_t pid, const struct cudashm_copy *copies, size_t count)
 {
-	struct iovec local[CUDASHM_IOV_LIMIT], remote[CUDASHM_IOV_LIMIT];
-	const size_t local_count = slice(copy->local, copy, local);
-	const size_t remote_count = slice(copy->remote, copy, remote);
-	const ssize_t copied = (copy->to_remote ? process_vm_writev :
-						  process_vm_readv)(
-		pid, local, local_count, remote, remote_count, 0);
+	struct iovec local[CUDASHM_CMA_COPIES * CUDASHM_IOV_LIMIT];
+	struct iovec remote[ARRAY_SIZE(local)];
+	size_t local_count = 0, remote_count = 0, length = 0;
+	ssize_t copied;
 
+	for (const struct cudashm_copy *copy = copies; count--; copy++) {
+		local_count += slice(copy->local, copy, local + local_count);
+		remote_count += slice(copy->remote, copy,
+				      remote + remote_count);
+		length += copy->length;
+	}
+	copied = (copies->to_remote ? process_vm_writev : process_vm_readv)(
+		pid, local, local_count, remote, remote_count, 0);
 	if (copied < 0)
 		return -errno;
-	return (size_t)copied == copy->length ? 0 : -FI_EFAULT;
+	return (size_t)copied == length ? 0 : -FI_EFAULT;
 }

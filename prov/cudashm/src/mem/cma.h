@@ -5,7 +5,12 @@
 
 #include "mem/buffer.h"
 
-/* -FI_EFAULT concerns this copy alone; after other errors CMA is of no use. */
-int cudashm_cma_copy(pid_t pid, const struct cudashm_copy *copy);
+/* How many copies, all in one direction, one call may make. */
+#define CUDASHM_CMA_COPIES 16
+
+/* -FI_EFAULT concerns these copies alone; after other errors CMA is of no use.
+ */
+int cudashm_cma_copy(pid_t pid, const struct cudashm_copy *copies,
+		     size_t count);
 
 #endif

@@ -7,7 +7,7 @@
 #define CUDASHM_MEM_GPU_H
 
 #include "mem/buffer.h"
-#include "mem/heap.h"
+#include "mem/host.h"
 #include "mem/owner.h"
 
 /* Whether libcuda.so.1 was found. If not, all memory is host memory. */
@@ -41,18 +41,12 @@ struct cudashm_registration {
 int cudashm_gpu_register(struct cudashm_registration *registration,
 			 const void *address, size_t length, bool cuda);
 
-/* Whether the CPU may touch `address`. `descriptor` may be NULL. */
-CUDASHM_HOT bool cudashm_is_host_pointer(const void *address,
-					 const void *descriptor)
+/* As cudashm_leases_say_host, but quicker where it can be. */
+CUDASHM_HOT bool cudashm_is_host_pointer(struct cudashm_leases *leases,
+					 const void *address)
 {
-	const struct cudashm_registration *registration = descriptor;
-
-	if (!cudashm_gpu_driver_loaded)
-		return true;
-	if (registration)
-		return registration->memory != CUDASHM_MEMORY_DEVICE;
-	return cudashm_is_on_heap(address) ||
-	       !cudashm_gpu_is_device_pointer(address);
+	return !cudashm_gpu_driver_loaded || cudashm_is_on_heap(address) ||
+	       cudashm_leases_say_host(leases, address);
 }
 
 /* An allocation, or one chunk of VMM memory, that an endpoint has met before.
@@ -79,6 +73,7 @@ struct cudashm_gpus {
 	/* Waits that have not finished. */
 	size_t waiting;
 	struct fi_cudashm_stats *stats;
+	struct cudashm_leases leases;
 	/* By buffer ID. Spares most operations a full query and a lock. */
 	struct cudashm_known known[CUDASHM_KNOWN_COUNT];
 };

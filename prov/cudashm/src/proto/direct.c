@@ -97,48 +97,95 @@ void cudashm_direct_cma(struct cudashm_op *op)
 	dlist_insert_tail(&op->work, &op->peer->ep->copying);
 }
 
-/* Returns false if there was none to claim. */
-static bool copy_chunk(struct cudashm_op *op)
+/* One chunk each of several transfers, which share the cost of a call. */
+struct batch {
+	size_t count, bytes;
+	struct cudashm_op *ops[CUDASHM_CMA_COPIES];
+	struct cudashm_copy copies[CUDASHM_CMA_COPIES];
+};
+
+static size_t chunk_size(const struct cudashm_op *op)
 {
-	struct cudashm_channel *channel = &op->peer->channel;
 	/* Halves, even with more in line: taking whole transfers by turns drags
 	 * a reused buffer from one core's cache to the other's. */
 	const size_t sides = op->answered || op->initiator ? 2 : 1;
 	const size_t share =
 		ofi_get_aligned_size(ofi_div_ceil(op->length, sides), 4096);
-	const bool failing = op->refusal || op->must_retry;
-	struct cudashm_copy copy;
-	int error = 0;
 
-	/* After a failure the rest is claimed only to end the round. */
-	if (!begin_copy(op,
-			failing ? op->length :
-				  MIN(MAX(share, MIN_CHUNK), MAX_CHUNK),
-			&copy))
-		return false;
-	if (!failing)
-		error = cudashm_cma_copy(channel->visitor.pid, &copy);
+	return MIN(MAX(share, MIN_CHUNK), MAX_CHUNK);
+}
+
+static bool has_room_for(const struct batch *batch, const struct cudashm_op *op)
+{
+	return !batch->count || (batch->count < CUDASHM_CMA_COPIES &&
+				 batch->bytes + chunk_size(op) <= MAX_CHUNK &&
+				 op->peer == batch->ops[0]->peer &&
+				 op->source == batch->ops[0]->source);
+}
+
+/* May free the operation. */
+static void stop_copying(struct cudashm_op *op)
+{
+	dlist_remove_init(&op->work);
+	end_share(op);
+}
+
+/* May free the operation instead. */
+static void add_chunk(struct batch *batch, struct cudashm_op *op)
+{
+	struct cudashm_copy *copy = &batch->copies[batch->count];
+
+	if (op->refusal || op->must_retry) {
+		/* The rest is claimed only to end the round. */
+		if (begin_copy(op, op->length, copy))
+			end_copy(op);
+		stop_copying(op);
+	} else if (begin_copy(op, chunk_size(op), copy)) {
+		batch->ops[batch->count++] = op;
+		batch->bytes += copy->length;
+	} else {
+		stop_copying(op);
+	}
+}
+
+/* May free the operation. */
+static void end_chunk(struct cudashm_op *op, size_t length, int error)
+{
 	end_copy(op);
 	note_failure(op, CUDASHM_REFUSED_CMA, error);
-	if (!failing && !error)
+	if (!error)
 		cudashm_count(&op->peer->ep->stats, FI_CUDASHM_PATH_CMA,
-			      op->claimed == copy.length, copy.length);
-	return true;
+			      op->claimed == length, length);
+	if (op->claimed == op->length || cudashm_claim_is_exhausted(op))
+		stop_copying(op);
+}
+
+static void copy_batch(const struct batch *batch)
+{
+	const pid_t pid = batch->ops[0]->peer->channel.visitor.pid;
+	const int error = cudashm_cma_copy(pid, batch->copies, batch->count);
+
+	/* One transfer's bad address must not count against the others. */
+	for (size_t i = 0; i < batch->count; i++)
+		end_chunk(batch->ops[i], batch->copies[i].length,
+			  error && batch->count > 1 ?
+				  cudashm_cma_copy(pid, &batch->copies[i], 1) :
+				  error);
 }
 
 void cudashm_direct_progress(struct cudashm_ep *ep)
 {
+	struct dlist_entry *next;
 	struct cudashm_op *op;
+	struct batch batch;
 
-	while ((op = cudashm_first(&ep->copying, struct cudashm_op, work))) {
-		const bool copied = copy_chunk(op);
-
-		if (!copied || op->claimed == op->length ||
-		    cudashm_claim_is_exhausted(op)) {
-			dlist_remove_init(&op->work);
-			end_share(op);
-		}
-		if (copied)
-			return;
+	batch.count = batch.bytes = 0;
+	dlist_foreach_container_safe(&ep->copying, struct cudashm_op, op, work,
+				     next) {
+		if (!has_room_for(&batch, op))
+			break;
+		add_chunk(&batch, op);
 	}
+	if (batch.count)
+		copy_batch(&batch);
 }

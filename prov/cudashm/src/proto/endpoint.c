@@ -24,7 +24,9 @@ int cudashm_ep_init(struct cudashm_ep *ep)
 		destroy_pools(ep);
 		return -FI_ENOMEM;
 	}
-	pthread_mutex_init(&ep->lock, NULL);
+	cudashm_lock_init(&ep->lock,
+			  ep->locking && ep->util.domain->data_progress !=
+						 FI_PROGRESS_AUTO);
 	dlist_init(&ep->backlogged);
 	dlist_init(&ep->copying);
 	dlist_init(&ep->awaiting_carrier);
@@ -78,5 +80,4 @@ void cudashm_ep_cleanup(struct cudashm_ep *ep)
 	for (size_t i = 0; i < ARRAY_SIZE(ep->matchers); i++)
 		cudashm_matcher_cleanup(&ep->matchers[i]);
 	destroy_pools(ep);
-	pthread_mutex_destroy(&ep->lock);
 }

@@ -3,6 +3,7 @@
 #ifndef CUDASHM_PROTO_ENDPOINT_H
 #define CUDASHM_PROTO_ENDPOINT_H
 
+#include "base/lock.h"
 #include "base/params.h"
 #include "link/link.h"
 #include "mem/gpu.h"
@@ -36,7 +37,7 @@ struct cudashm_ep {
 	bool closing;
 	/* Whether some peer may have been lost. */
 	bool peers_suspect;
-	pthread_mutex_t lock;
+	struct cudashm_lock lock;
 
 	/* By fi_addr_t; filled at first use. */
 	struct cudashm_peer **peer_table;
@@ -154,13 +155,13 @@ bool cudashm_av_get(struct util_av *av, fi_addr_t fi_addr,
 CUDASHM_HOT void cudashm_ep_lock(struct cudashm_ep *ep)
 {
 	if (ep->locking)
-		pthread_mutex_lock(&ep->lock);
+		cudashm_lock(&ep->lock);
 }
 
 CUDASHM_HOT void cudashm_ep_unlock(struct cudashm_ep *ep)
 {
 	if (ep->locking)
-		pthread_mutex_unlock(&ep->lock);
+		cudashm_unlock(&ep->lock);
 }
 
 /* `ep` is zeroed but for ep->util. */

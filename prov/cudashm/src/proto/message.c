@@ -147,12 +147,26 @@ static int arrive_short(struct cudashm_peer *peer, uint8_t flags, uint64_t tag,
 	return -FI_EAGAIN;
 }
 
+static int fill_slice(struct cudashm_peer *peer, struct cudashm_receive *whole,
+		      struct fi_cq_tagged_entry entry, const char *payload)
+{
+	struct cudashm_receive *slice = cudashm_receive_take(peer->ep, whole,
+							     entry.len);
+
+	if (!slice)
+		return -FI_EAGAIN;
+	cudashm_buffer_write(&slice->buffer, 0, payload, entry.len);
+	cudashm_receive_complete(slice, peer, entry, 0);
+	return 0;
+}
+
 int cudashm_message_on_short(struct cudashm_peer *peer,
 			     struct cudashm_frame frame,
 			     struct cudashm_cursor *cursor)
 {
 	struct cudashm_matcher *matcher = matcher_for(peer->ep, frame.flags);
 	struct cudashm_short_frame header;
+	struct fi_cq_tagged_entry entry;
 	struct cudashm_receive *receive;
 	struct cudashm_posted *posted;
 
@@ -162,17 +176,19 @@ int cudashm_message_on_short(struct cudashm_peer *peer,
 	receive = posted ?
 			  container_of(posted, struct cudashm_receive, posted) :
 			  NULL;
-	if (OFI_UNLIKELY(!receive || receive->flags & FI_MULTI_RECV ||
+	if (OFI_UNLIKELY(!receive ||
 			 cudashm_buffer_on_device(&receive->buffer) ||
 			 cursor->left > receive->buffer.length))
 		return arrive_short(peer, frame.flags, header.tag, header.data,
 				    cursor);
+	entry = cudashm_message_entry(frame.flags, cursor->left, header.tag,
+				      header.data);
+	if (OFI_UNLIKELY(receive->flags & FI_MULTI_RECV))
+		return fill_slice(peer, receive, entry, cursor->next);
 
 	cudashm_buffer_write(&receive->buffer, 0, cursor->next, cursor->left);
 	cudashm_receive_unpost(matcher, receive);
-	cudashm_receive_succeed(receive, peer,
-				cudashm_message_entry(frame.flags, cursor->left,
-						      header.tag, header.data));
+	cudashm_receive_succeed(receive, peer, entry);
 	return 0;
 }
 

@@ -31,13 +31,20 @@ struct cudashm_receive {
 	struct cudashm_buffer buffer;
 };
 
-CUDASHM_HOT bool cudashm_iov_is_simple(const struct cudashm_iov *local,
+/* Whether it is one piece of host memory, of at most `limit` bytes. */
+CUDASHM_HOT bool cudashm_iov_is_simple(struct cudashm_ep *ep,
+				       const struct cudashm_iov *local,
 				       size_t limit)
 {
-	return local->count == 1 && local->iov->iov_len <= limit &&
-	       cudashm_is_host_pointer(
-		       local->iov->iov_base,
-		       local->descriptors ? *local->descriptors : NULL);
+	const struct cudashm_registration *registration;
+
+	if (local->count != 1 || local->iov->iov_len > limit)
+		return false;
+	registration = local->descriptors ? *local->descriptors : NULL;
+	if (registration)
+		return registration->memory != CUDASHM_MEMORY_DEVICE;
+	return !local->iov->iov_len ||
+	       cudashm_is_host_pointer(&ep->gpus.leases, local->iov->iov_base);
 }
 
 /* Returns false, with nothing changed, unless it is a matter of one frame. */
@@ -53,7 +60,7 @@ CUDASHM_HOT bool cudashm_message_send_short(struct cudashm_ep *ep,
 	    post->flags &
 		    (FI_FENCE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) ||
 	    cudashm_channel_objections(&peer->channel) ||
-	    !cudashm_iov_is_simple(&post->local,
+	    !cudashm_iov_is_simple(ep, &post->local,
 				   post->flags & FI_INJECT ?
 					   CUDASHM_INJECT_SIZE :
 					   MIN(CUDASHM_MIN_TUNED_SEND - 1,

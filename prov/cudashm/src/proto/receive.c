@@ -38,7 +38,7 @@ CUDASHM_HOT int create(struct cudashm_ep *ep,
 	receive->error = 0;
 	receive->buffer.spans[0].address = 0;
 	/* Whether host memory is pinned matters only to large transfers. */
-	if (cudashm_iov_is_simple(local, cudashm_params.eager_limit))
+	if (cudashm_iov_is_simple(ep, local, cudashm_params.eager_limit))
 		cudashm_buffer_wrap_host(&receive->buffer, local->iov->iov_base,
 					 local->iov->iov_len);
 	else

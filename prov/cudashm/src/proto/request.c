@@ -39,6 +39,17 @@ static uint32_t region_holding(const struct cudashm_iov *iov)
 	return region->serial;
 }
 
+/* Whether host memory is pinned matters only to large transfers. */
+static bool is_plain_host(struct cudashm_ep *ep, const struct iovec *iov,
+			  const struct cudashm_registration *registration)
+{
+	if (registration)
+		return registration->memory == CUDASHM_MEMORY_HOST;
+	return !iov->iov_len ||
+	       (iov->iov_len <= cudashm_params.eager_limit &&
+		cudashm_is_host_pointer(&ep->gpus.leases, iov->iov_base));
+}
+
 int cudashm_buffer_describe(struct cudashm_ep *ep,
 			    struct cudashm_buffer *buffer,
 			    const struct cudashm_iov *iov)
@@ -59,13 +70,8 @@ int cudashm_buffer_describe(struct cudashm_ep *ep,
 					  CUDASHM_MAX_LENGTH + 1));
 		on_device |= registration && iov->iov[i].iov_len &&
 			     registration->memory == CUDASHM_MEMORY_DEVICE;
-		plain_host &=
-			registration ?
-				registration->memory == CUDASHM_MEMORY_HOST :
-				iov->iov[i].iov_len <=
-						cudashm_params.eager_limit &&
-					cudashm_is_on_heap(
-						iov->iov[i].iov_base);
+		plain_host = plain_host &&
+			     is_plain_host(ep, &iov->iov[i], registration);
 	}
 	if (plain_host || !cudashm_gpu_driver_loaded)
 		return 0;
@@ -127,15 +133,15 @@ static bool can_inject(struct cudashm_peer *peer, uint64_t flags)
  * An inject cannot keep its data here, as we may close before it is matched. So
  * a congested peer gets some more, among which may be the one that it awaits.
  */
-static bool is_overdrawn(struct cudashm_peer *peer)
+static bool take_overdraft(struct cudashm_peer *peer)
 {
 	if (!cudashm_channel_objections(&peer->channel))
 		peer->overdraft = 0;
 	else if (peer->overdraft < MAX_OVERDRAFT)
 		peer->overdraft++;
 	else
-		return true;
-	return false;
+		return false;
+	return true;
 }
 
 int cudashm_request_prepare(struct cudashm_ep *ep,
@@ -153,7 +159,7 @@ int cudashm_request_prepare(struct cudashm_ep *ep,
 		return error == -FI_EAGAIN ? try_later(ep) : error;
 	if (post->flags & FI_INJECT &&
 	    (!can_inject(peer, post->flags) ||
-	     (kind == CUDASHM_KIND_MESSAGE && is_overdrawn(peer))))
+	     (kind == CUDASHM_KIND_MESSAGE && !take_overdraft(peer))))
 		return try_later(ep);
 	op = cudashm_op_create(peer, true);
 	if (!op)

@@ -13,6 +13,9 @@
 /* Up to this size, asking for help takes longer than copying alone. */
 #define SOLO_CMA_LIMIT (16U << 10)
 
+/* The same, while the peer has a transfer of ours to keep it busy. */
+#define EXCHANGE_SOLO_CMA_LIMIT (256U << 10)
+
 /* From this size, the driver's copy of pageable memory repays an import. */
 #define MIN_PAGEABLE_COPY (256U << 10)
 
@@ -164,7 +167,9 @@ static void plan(struct cudashm_op *op)
 
 	if (plan_gpu_copy(op) || plan_relay(op))
 		return;
-	if (by_cma && op->length <= SOLO_CMA_LIMIT) {
+	if (by_cma &&
+	    op->length <= (op->peer->outstanding ? EXCHANGE_SOLO_CMA_LIMIT :
+						   SOLO_CMA_LIMIT)) {
 		cudashm_direct_cma(op);
 		return;
 	}

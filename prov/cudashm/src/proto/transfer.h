@@ -24,7 +24,7 @@ bool cudashm_transfer_end(struct cudashm_op *op);
 /* Target: lets no further byte be moved. May free the operation. */
 void cudashm_transfer_abort(struct cudashm_op *op, int error);
 
-/* Acts on expired timers, and copies one chunk by CMA. */
+/* Acts on expired timers, and makes one call of CMA. */
 void cudashm_transfer_progress(struct cudashm_ep *ep);
 
 CUDASHM_HOT bool cudashm_transfer_has_work(struct cudashm_ep *ep)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Finds where the heap starts. */
-#include "mem/heap.h"
+/* Finds where the heap starts, and renews leases. */
+#include "mem/gpu.h"
 
 /* start_brk, counted from the end of the command's name; see proc(5). */
 #define START_BRK_FIELD 45
@@ -23,4 +23,14 @@ void cudashm_heap_locate(void)
 	start = at ? strtoull(at, NULL, 10) : 0;
 	if (start)
 		cudashm_heap_start = start;
+}
+
+void cudashm_lease_renew(struct cudashm_lease *lease, const void *address,
+			 uint64_t now)
+{
+	*lease = (struct cudashm_lease){
+		.page = (uintptr_t)address / CUDASHM_LEASED_PAGE,
+		.start = now,
+		.on_host = !cudashm_gpu_is_device_pointer(address),
+	};
 }
