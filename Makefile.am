@@ -78,7 +78,8 @@ AM_DISTCHECK_CONFIGURE_FLAGS = \
 
 libcudashm_la_SOURCES = $(cudashm_sources)
 libcudashm_la_CPPFLAGS = $(PROVIDER_CPPFLAGS)
-libcudashm_la_CFLAGS = $(WARN_CFLAGS) $(LTO_CFLAGS) -fvisibility=hidden
+libcudashm_la_CFLAGS = \
+	$(WARN_CFLAGS) $(TUNING_CFLAGS) $(LTO_CFLAGS) -fvisibility=hidden
 libcudashm_la_LIBADD = libofiutil.la
 
 # libfabric's utility layers and what they depend on. Each file is compiled

@@ -28,6 +28,16 @@ AS_IF([test "$enable_werror" = yes], [WARN_CFLAGS="$WARN_CFLAGS -Werror"])
 AC_SUBST([WARN_CFLAGS])
 ])
 
+dnl Sets TUNING_CFLAGS. GCC would read fields that were just written in wider
+dnl loads, and clear small structures by `rep stos`. Both wait for all earlier
+dnl stores, among which is a cache miss in the ring.
+AC_DEFUN([CUDASHM_TUNING], [
+CUDASHM_ADD_FLAGS([TUNING_CFLAGS],
+	[-fno-tree-slp-vectorize
+	-mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign])
+AC_SUBST([TUNING_CFLAGS])
+])
+
 dnl Sets LTO_CFLAGS. The test goes through an archive, as the build does,
 dnl because ar and the linker must both understand the compiler's objects.
 AC_DEFUN([CUDASHM_LTO], [

@@ -32,8 +32,8 @@ static size_t bytes_in(size_t count, size_t element)
 	return MIN(count, CUDASHM_ATOMIC_SIZE + 1) * element;
 }
 
-static struct cudashm_iov to_bytes(struct array array, size_t element,
-				   struct iovec iov[CUDASHM_IOV_LIMIT])
+CUDASHM_HOT struct cudashm_iov to_bytes(struct array array, size_t element,
+					struct iovec iov[CUDASHM_IOV_LIMIT])
 {
 	for (size_t i = 0; i < MIN(array.count, CUDASHM_IOV_LIMIT); i++)
 		iov[i] = (struct iovec){array.ioc[i].addr,
@@ -87,16 +87,18 @@ static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 	return cudashm_leave(ep, cudashm_atomic_post(ep, &atomic));
 }
 
-static ssize_t post(struct fid_ep *ep, const struct call *call,
-		    struct array operand, fi_addr_t peer, uint64_t address,
-		    uint64_t key, enum fi_datatype datatype, enum fi_op op,
-		    void *context)
+CUDASHM_HOT ssize_t post(struct fid_ep *ep, const struct call *call,
+			 struct array operand, fi_addr_t peer, uint64_t address,
+			 uint64_t key, enum fi_datatype datatype, enum fi_op op,
+			 void *context)
 {
 	/* FI_ATOMIC_READ has no operands to count. */
-	const struct array sized = op == FI_ATOMIC_READ ? call->result :
-							  operand;
-	const struct fi_rma_ioc region = {
-		address, ofi_total_ioc_cnt(sized.ioc, sized.count), key};
+	const size_t count = op == FI_ATOMIC_READ ?
+				     ofi_total_ioc_cnt(call->result.ioc,
+						       call->result.count) :
+				     ofi_total_ioc_cnt(operand.ioc,
+						       operand.count);
+	const struct fi_rma_ioc region = {address, count, key};
 	const struct fi_msg_atomic msg = {
 		.msg_iov = operand.ioc,
 		.desc = operand.descriptors,

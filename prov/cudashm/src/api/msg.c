@@ -6,13 +6,6 @@
 
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
 
-/* Takes its arguments by value, so that the short path needs none in memory. */
-static __attribute__((noinline)) int send_long(struct cudashm_ep *ep,
-					       struct cudashm_post post)
-{
-	return cudashm_request_post(ep, &post, CUDASHM_KIND_MESSAGE);
-}
-
 /* `type` is FI_MSG or FI_TAGGED. */
 CUDASHM_HOT ssize_t transmit(struct fid_ep *fid, uint64_t type, uint64_t flags,
 			     struct cudashm_iov local, fi_addr_t destination,
@@ -31,7 +24,9 @@ CUDASHM_HOT ssize_t transmit(struct fid_ep *fid, uint64_t type, uint64_t flags,
 
 	cudashm_ep_lock(ep);
 	if (!cudashm_message_send_short(ep, &post))
-		return cudashm_leave(ep, send_long(ep, post));
+		return cudashm_leave(
+			ep,
+			cudashm_request_post(ep, &post, CUDASHM_KIND_MESSAGE));
 	cudashm_ep_unlock(ep);
 	return 0;
 }

@@ -47,13 +47,13 @@ void cudashm_cq_write_error(struct cudashm_ep *ep, struct util_cq *cq,
 }
 
 void cudashm_cq_write_from_stranger(struct cudashm_peer *peer,
-				    struct fi_cq_tagged_entry entry)
+				    const struct fi_cq_tagged_entry *entry)
 {
 	struct util_ep *util = &peer->ep->util;
-	struct fi_cq_err_entry error = error_entry(&entry, -FI_EADDRNOTAVAIL);
+	struct fi_cq_err_entry error = error_entry(entry, -FI_EADDRNOTAVAIL);
 
 	if (cudashm_peer_identify(peer) || !(util->caps & FI_SOURCE_ERR)) {
-		cudashm_cq_write(util->rx_cq, &entry, peer->source);
+		cudashm_cq_write(util->rx_cq, entry, peer->source);
 		return;
 	}
 	error.err_data = &peer->channel.address;

@@ -48,7 +48,7 @@ void cudashm_cq_write_error(struct cudashm_ep *ep, struct util_cq *cq,
 			    size_t overflow);
 
 void cudashm_cq_write_from_stranger(struct cudashm_peer *peer,
-				    struct fi_cq_tagged_entry entry);
+				    const struct fi_cq_tagged_entry *entry);
 
 /* Writes to the receive queue, with the peer as the source. */
 CUDASHM_HOT void cudashm_cq_write_from(struct cudashm_peer *peer,
@@ -59,7 +59,7 @@ CUDASHM_HOT void cudashm_cq_write_from(struct cudashm_peer *peer,
 	if (OFI_UNLIKELY(!cq))
 		return;
 	if (OFI_UNLIKELY(cq->src && peer->source == FI_ADDR_NOTAVAIL))
-		cudashm_cq_write_from_stranger(peer, *entry);
+		cudashm_cq_write_from_stranger(peer, entry);
 	else
 		cudashm_cq_write(cq, entry, peer->source);
 }

@@ -94,6 +94,7 @@ void cudashm_direct_gpu(struct cudashm_op *op)
 
 void cudashm_direct_cma(struct cudashm_op *op)
 {
+	op->peer->ep->transfers_waiting = true;
 	dlist_insert_tail(&op->work, &op->peer->ep->copying);
 }
 

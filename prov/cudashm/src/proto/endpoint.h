@@ -37,6 +37,8 @@ struct cudashm_ep {
 	bool closing;
 	/* Whether some peer may have been lost. */
 	bool peers_suspect;
+	/* Whether `copying` or `timers` may have entries. */
+	bool transfers_waiting;
 	struct cudashm_lock lock;
 
 	/* By fi_addr_t; filled at first use. */

@@ -52,13 +52,11 @@ static bool spill(struct cudashm_op *op)
 static void deliver(struct cudashm_op *op)
 {
 	const struct cudashm_request *request = &op->request;
+	struct fi_cq_tagged_entry entry = cudashm_message_entry(
+		request->flags, request->length, request->tag, request->data);
 
 	cudashm_op_acknowledge(op);
-	cudashm_receive_complete(
-		op->receive, op->peer,
-		cudashm_message_entry(request->flags, request->length,
-				      request->tag, request->data),
-		op->status);
+	cudashm_receive_complete(op->receive, op->peer, &entry, op->status);
 	cudashm_op_finish(op);
 }
 
@@ -147,16 +145,28 @@ static int arrive_short(struct cudashm_peer *peer, uint8_t flags, uint64_t tag,
 	return -FI_EAGAIN;
 }
 
-static int fill_slice(struct cudashm_peer *peer, struct cudashm_receive *whole,
-		      struct fi_cq_tagged_entry entry, const char *payload)
+/* The receive is in host memory, and has room. */
+CUDASHM_HOT int deliver_short(struct cudashm_peer *peer,
+			      struct cudashm_receive *receive,
+			      const struct cudashm_short_frame *header,
+			      const struct cudashm_cursor *payload)
 {
-	struct cudashm_receive *slice = cudashm_receive_take(peer->ep, whole,
-							     entry.len);
+	const uint8_t flags = header->frame.flags;
+	struct fi_cq_tagged_entry entry = cudashm_message_entry(
+		flags, payload->left, header->tag, header->data);
 
-	if (!slice)
+	if (OFI_LIKELY(!(receive->flags & FI_MULTI_RECV))) {
+		cudashm_buffer_write(&receive->buffer, 0, payload->next,
+				     entry.len);
+		cudashm_receive_unpost(matcher_for(peer->ep, flags), receive);
+		cudashm_receive_succeed(receive, peer, &entry);
+		return 0;
+	}
+	receive = cudashm_receive_take(peer->ep, receive, entry.len);
+	if (!receive)
 		return -FI_EAGAIN;
-	cudashm_buffer_write(&slice->buffer, 0, payload, entry.len);
-	cudashm_receive_complete(slice, peer, entry, 0);
+	cudashm_buffer_write(&receive->buffer, 0, payload->next, entry.len);
+	cudashm_receive_complete(receive, peer, &entry, 0);
 	return 0;
 }
 
@@ -164,15 +174,14 @@ int cudashm_message_on_short(struct cudashm_peer *peer,
 			     struct cudashm_frame frame,
 			     struct cudashm_cursor *cursor)
 {
-	struct cudashm_matcher *matcher = matcher_for(peer->ep, frame.flags);
-	struct cudashm_short_frame header;
-	struct fi_cq_tagged_entry entry;
+	struct cudashm_short_frame header = {.frame = frame};
 	struct cudashm_receive *receive;
 	struct cudashm_posted *posted;
 
 	if (!cudashm_take_rest(cursor, &header))
 		return -FI_EIO;
-	posted = cudashm_matcher_find_posted(matcher, peer, header.tag);
+	posted = cudashm_matcher_find_posted(matcher_for(peer->ep, frame.flags),
+					     peer, header.tag);
 	receive = posted ?
 			  container_of(posted, struct cudashm_receive, posted) :
 			  NULL;
@@ -181,15 +190,7 @@ int cudashm_message_on_short(struct cudashm_peer *peer,
 			 cursor->left > receive->buffer.length))
 		return arrive_short(peer, frame.flags, header.tag, header.data,
 				    cursor);
-	entry = cudashm_message_entry(frame.flags, cursor->left, header.tag,
-				      header.data);
-	if (OFI_UNLIKELY(receive->flags & FI_MULTI_RECV))
-		return fill_slice(peer, receive, entry, cursor->next);
-
-	cudashm_buffer_write(&receive->buffer, 0, cursor->next, cursor->left);
-	cudashm_receive_unpost(matcher, receive);
-	cudashm_receive_succeed(receive, peer, entry);
-	return 0;
+	return deliver_short(peer, receive, &header, cursor);
 }
 
 /* Bytes come unasked in the order of the requests, so the search is short. */

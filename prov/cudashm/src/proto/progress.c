@@ -59,7 +59,12 @@ int cudashm_progress_frame(struct cudashm_peer *peer,
 	return handle(peer, cursor);
 }
 
-int cudashm_progress_peer(struct cudashm_peer *peer, size_t budget)
+/*
+ * A short message that ends a wait is likely to be alone. Looking for another
+ * would hold the user up for one more cache miss, so the next poll does that.
+ */
+CUDASHM_HOT int read_ring(struct cudashm_peer *peer, size_t budget,
+			  bool ends_wait)
 {
 	struct cudashm_channel *channel = &peer->channel;
 	int error = 0;
@@ -70,6 +75,10 @@ int cudashm_progress_peer(struct cudashm_peer *peer, size_t budget)
 
 		if (size == -FI_EAGAIN)
 			break;
+		if (size >= 0 && ends_wait &&
+		    ((const struct cudashm_frame *)frame)->type ==
+			    CUDASHM_FRAME_SHORT)
+			budget = 0;
 		error = size < 0 ? -FI_EIO :
 				   handle(peer, &(struct cudashm_cursor){frame,
 									 size});
@@ -80,6 +89,11 @@ int cudashm_progress_peer(struct cudashm_peer *peer, size_t budget)
 	if (OFI_UNLIKELY(error == -FI_EIO))
 		cudashm_peer_condemn(peer, -FI_EIO);
 	return error;
+}
+
+int cudashm_progress_peer(struct cudashm_peer *peer, size_t budget)
+{
+	return read_ring(peer, budget, false);
 }
 
 CUDASHM_HOT bool read_rings(struct cudashm_ep *ep)
@@ -93,7 +107,7 @@ CUDASHM_HOT bool read_rings(struct cudashm_ep *ep)
 			continue;
 		found = true;
 		if (OFI_LIKELY(ep->staged_in < STAGED_IN_LIMIT))
-			cudashm_progress_peer(peer, FRAMES_PER_TURN);
+			read_ring(peer, FRAMES_PER_TURN, ep->idle_polls);
 	}
 	return found;
 }
@@ -116,7 +130,7 @@ CUDASHM_HOT bool read_network(struct cudashm_ep *ep, bool found_locally)
 CUDASHM_HOT bool has_own_work(struct cudashm_ep *ep)
 {
 	return ep->gpus.waiting || ep->awaiting_order || ep->peers_suspect ||
-	       cudashm_transfer_has_work(ep);
+	       ep->transfers_waiting;
 }
 
 static void do_own_work(struct cudashm_ep *ep)

@@ -193,21 +193,21 @@ void cudashm_receive_withdraw(struct cudashm_ep *ep,
 
 void cudashm_receive_complete(struct cudashm_receive *receive,
 			      struct cudashm_peer *peer,
-			      struct fi_cq_tagged_entry entry, int status)
+			      struct fi_cq_tagged_entry *entry, int status)
 {
 	struct cudashm_receive *whole = receive->whole;
 	const bool last_slice = whole && !--whole->slices && whole->unposted;
 	size_t overflow = 0;
 
 	if (last_slice && !whole->error)
-		entry.flags |= FI_MULTI_RECV;
-	if (entry.len > receive->buffer.length &&
+		entry->flags |= FI_MULTI_RECV;
+	if (entry->len > receive->buffer.length &&
 	    !(receive->flags & FI_DISCARD)) {
-		overflow = entry.len - receive->buffer.length;
-		entry.len -= overflow;
+		overflow = entry->len - receive->buffer.length;
+		entry->len -= overflow;
 	}
 	if (status || overflow)
-		report_failure(peer->ep, receive, entry,
+		report_failure(peer->ep, receive, *entry,
 			       status ? status : -FI_ETRUNC, overflow);
 	else
 		cudashm_receive_succeed(receive, peer, entry);

@@ -30,7 +30,7 @@ struct cudashm_receive *cudashm_receive_take(struct cudashm_ep *ep,
  */
 void cudashm_receive_complete(struct cudashm_receive *receive,
 			      struct cudashm_peer *peer,
-			      struct fi_cq_tagged_entry entry, int status);
+			      struct fi_cq_tagged_entry *entry, int status);
 
 CUDASHM_HOT void cudashm_receive_unpost(struct cudashm_matcher *matcher,
 					struct cudashm_receive *receive)
@@ -45,12 +45,12 @@ CUDASHM_HOT void cudashm_receive_unpost(struct cudashm_matcher *matcher,
 /* cudashm_receive_complete, for a message that fitted. */
 CUDASHM_HOT void cudashm_receive_succeed(struct cudashm_receive *receive,
 					 struct cudashm_peer *peer,
-					 struct fi_cq_tagged_entry entry)
+					 struct fi_cq_tagged_entry *entry)
 {
-	entry.op_context = receive->context;
-	entry.buf = (void *)receive->buffer.spans[0].address;
-	if (receive->flags & FI_COMPLETION || entry.flags & FI_MULTI_RECV)
-		cudashm_cq_write_from(peer, &entry);
+	entry->op_context = receive->context;
+	entry->buf = (void *)receive->buffer.spans[0].address;
+	if (receive->flags & FI_COMPLETION || entry->flags & FI_MULTI_RECV)
+		cudashm_cq_write_from(peer, entry);
 	cudashm_cntr_count(peer->ep->util.cntrs[CNTR_RX], 0);
 	ofi_buf_free(receive);
 }

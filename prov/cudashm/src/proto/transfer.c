@@ -38,6 +38,7 @@ static const uint64_t delays[CUDASHM_TIMERS] = {
 static void set_timer(struct cudashm_op *op, enum cudashm_timer timer)
 {
 	op->deadline = 0;
+	op->peer->ep->transfers_waiting = true;
 	dlist_insert_tail(&op->work, &op->peer->ep->timers[timer]);
 }
 
@@ -478,6 +479,15 @@ static void set_deadlines(struct cudashm_ep *ep, enum cudashm_timer timer,
 	}
 }
 
+static bool any_waits(struct cudashm_ep *ep)
+{
+	bool idle = dlist_empty(&ep->copying);
+
+	for (int i = 0; i < CUDASHM_TIMERS; i++)
+		idle &= dlist_empty(&ep->timers[i]);
+	return !idle;
+}
+
 void cudashm_transfer_progress(struct cudashm_ep *ep)
 {
 	struct cudashm_op *op;
@@ -494,4 +504,5 @@ void cudashm_transfer_progress(struct cudashm_ep *ep)
 			expire(op, timer, now);
 		}
 	}
+	ep->transfers_waiting = any_waits(ep);
 }

@@ -27,15 +27,6 @@ void cudashm_transfer_abort(struct cudashm_op *op, int error);
 /* Acts on expired timers, and makes one call of CMA. */
 void cudashm_transfer_progress(struct cudashm_ep *ep);
 
-CUDASHM_HOT bool cudashm_transfer_has_work(struct cudashm_ep *ep)
-{
-	bool idle = dlist_empty(&ep->copying);
-
-	for (int i = 0; i < CUDASHM_TIMERS; i++)
-		idle &= dlist_empty(&ep->timers[i]);
-	return !idle;
-}
-
 int cudashm_transfer_write_answer(struct cudashm_op *op);
 int cudashm_transfer_on_answer(struct cudashm_peer *peer,
 			       struct cudashm_frame frame,
