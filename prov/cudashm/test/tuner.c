@@ -102,6 +102,31 @@ static void tuner_discounts_time_in_line(void **state)
 	}
 }
 
+/* All but the first of a batch seem to take no time. */
+static void tuner_sees_through_batches(void **state)
+{
+	const size_t length = LENGTH / 16, batch = 8;
+	struct cudashm_tuner tuner = {0};
+	size_t by_cma = 0;
+	uint64_t now = 0;
+
+	for (int round = 0; round < 1000; round++) {
+		const enum cudashm_way way = cudashm_tuner_choose(&tuner,
+								  length);
+		const uint64_t start = now;
+
+		for (size_t i = 0; i < batch; i++) {
+			if (way == CUDASHM_WAY_STREAM)
+				now += 1000;
+			else if (!i)
+				now += 1200 * batch;
+			cudashm_tuner_record(&tuner, length, way, start, now);
+		}
+		by_cma += way == CUDASHM_WAY_CMA;
+	}
+	assert_in_range(by_cma, 1, 100);
+}
+
 int run_tuner_tests(void)
 {
 	const struct CMUnitTest tuner[] = {
@@ -109,6 +134,7 @@ int run_tuner_tests(void)
 		seeded_test(tuner_follows_a_change),
 		seeded_test(tuner_judges_each_size_apart),
 		seeded_test(tuner_discounts_time_in_line),
+		seeded_test(tuner_sees_through_batches),
 	};
 
 	return cmocka_run_group_tests(tuner, NULL, NULL);

@@ -14,6 +14,9 @@
 /* Enough to even out a program that posts in bursts. */
 #define SENDS_PER_LAP 64
 
+/* Transfers that share a system call end together, so a lap holds them all. */
+#define BYTES_PER_LAP (1U << 20)
+
 /* A winner's term grows while it keeps winning, so trials cost ever less. */
 #define FIRST_TERM 64
 #define LONGEST_TERM 4096
@@ -97,8 +100,15 @@ void cudashm_tuner_record(struct cudashm_tuner *tuner, size_t length,
 {
 	/* Time spent in line behind other transfers is theirs. */
 	const uint64_t elapsed = end - MAX(start, tuner->last_end);
+	struct cudashm_tuner_class *class = class_of(tuner, length);
 
 	tuner->last_end = end;
-	if (way == cudashm_tuner_choose(tuner, length))
-		add_sample(class_of(tuner, length), elapsed, length);
+	if (way != cudashm_tuner_choose(tuner, length))
+		return;
+	class->lap_time += elapsed;
+	class->lap_bytes += length;
+	if (class->lap_bytes >= BYTES_PER_LAP) {
+		add_sample(class, class->lap_time, class->lap_bytes);
+		class->lap_time = class->lap_bytes = 0;
+	}
 }

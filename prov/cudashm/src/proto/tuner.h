@@ -18,11 +18,11 @@ struct cudashm_tuner_class {
 	/* Whether the way in use is on trial, against `cost_to_beat`. */
 	bool on_trial;
 	uint32_t count;
-	/* For cudashm_tuner_pace: the sends of this lap, and when it began. */
+	/* A lap gives one sample. It has a start if paced, and else a time. */
 	uint32_t lap_sends;
 	size_t lap_bytes;
-	uint64_t lap_start;
-	/* Transfers until the next trial, once the samples are in. */
+	uint64_t lap_start, lap_time;
+	/* Laps until the next trial, once the samples are in. */
 	uint32_t term;
 	/* Nanoseconds per byte. */
 	float cost_to_beat;
