@@ -102,6 +102,16 @@ static void tuner_discounts_time_in_line(void **state)
 	}
 }
 
+static void tuner_starts_a_large_size_as_the_others(void **state)
+{
+	for (int way = CUDASHM_WAY_STREAM; way <= CUDASHM_WAY_CMA; way++) {
+		struct machine machine = {.faster = way};
+
+		run(&machine, LENGTH, 64, 1);
+		assert_int_equal(run(&machine, 64 * (size_t)LENGTH, 64, 1), 0);
+	}
+}
+
 /* All but the first of a batch seem to take no time. */
 static void tuner_sees_through_batches(void **state)
 {
@@ -134,6 +144,7 @@ int run_tuner_tests(void)
 		seeded_test(tuner_follows_a_change),
 		seeded_test(tuner_judges_each_size_apart),
 		seeded_test(tuner_discounts_time_in_line),
+		seeded_test(tuner_starts_a_large_size_as_the_others),
 		seeded_test(tuner_sees_through_batches),
 	};
 

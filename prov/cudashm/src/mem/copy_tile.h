@@ -10,11 +10,11 @@ struct __attribute__((aligned(CUDASHM_KERNEL_WORD), may_alias)) cudashm_word {
 	uint64_t high;
 };
 
-/* The word that starts `shift` bytes into `from[0]`; 0 < shift < 16. */
+/* The word that starts `shift` bytes into `first`; 0 < shift < 16. */
 CUDASHM_PORTABLE struct cudashm_word
-cudashm_word_straddling(const struct cudashm_word *from, uint32_t shift)
+cudashm_word_straddling(struct cudashm_word first, struct cudashm_word second,
+			uint32_t shift)
 {
-	const struct cudashm_word first = from[0], second = from[1];
 	const uint32_t bits = shift % 8 * 8;
 	const uint64_t a = shift < 8 ? first.low : first.high;
 	const uint64_t b = shift < 8 ? first.high : second.low;
@@ -52,15 +52,16 @@ CUDASHM_PORTABLE void cudashm_copy_tile(const struct cudashm_kernel_job *job,
 	const struct cudashm_word *from =
 		(const struct cudashm_word *)(job->src + plan.head - shift);
 	struct cudashm_word held[CUDASHM_KERNEL_WORDS_PER_THREAD] = {{0, 0}};
+	struct cudashm_word next[CUDASHM_KERNEL_WORDS_PER_THREAD] = {{0, 0}};
 
-	/* Every load is issued before the first store waits for one. */
+	/* Every load is issued before anything waits for one. */
 	for (uint64_t i = 0; i < CUDASHM_KERNEL_WORDS_PER_THREAD; i++) {
 		const uint64_t at = first + i * CUDASHM_KERNEL_THREADS;
 
-		if (at < words && shift)
-			held[i] = cudashm_word_straddling(from + at, shift);
-		else if (at < words)
+		if (at < words)
 			held[i] = from[at];
+		if (at < words && shift)
+			next[i] = from[at + 1];
 	}
 	if (!tile)
 		cudashm_copy_ragged((char *)job->dst, (const char *)job->src,
@@ -69,7 +70,9 @@ CUDASHM_PORTABLE void cudashm_copy_tile(const struct cudashm_kernel_job *job,
 		const uint64_t at = first + i * CUDASHM_KERNEL_THREADS;
 
 		if (at < words)
-			to[at] = held[i];
+			to[at] = shift ? cudashm_word_straddling(
+						 held[i], next[i], shift) :
+					 held[i];
 	}
 }
 

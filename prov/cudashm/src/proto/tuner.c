@@ -28,12 +28,33 @@ static struct cudashm_tuner_class *class_of(struct cudashm_tuner *tuner,
 				   CUDASHM_TUNER_CLASSES - 1)];
 }
 
+static bool is_new(const struct cudashm_tuner_class *class)
+{
+	return !class->count && !class->term && !class->on_trial;
+}
+
+/* Large transfers behave alike, and their trials take milliseconds. */
+static void share_outcome(struct cudashm_tuner *tuner,
+			  struct cudashm_tuner_class *class)
+{
+	if (is_new(class) && tuner->large_judged) {
+		class->switched = tuner->large_switched;
+		class->term = FIRST_TERM;
+	} else if (class->term && !class->on_trial) {
+		tuner->large_judged = true;
+		tuner->large_switched = class->switched;
+	}
+}
+
 enum cudashm_way cudashm_tuner_choose(struct cudashm_tuner *tuner,
 				      size_t length)
 {
-	return class_of(tuner, length)->switched != (length >= CMA_FIRST) ?
-		       CUDASHM_WAY_CMA :
-		       CUDASHM_WAY_STREAM;
+	struct cudashm_tuner_class *class = class_of(tuner, length);
+
+	if (length >= CMA_FIRST)
+		share_outcome(tuner, class);
+	return class->switched != (length >= CMA_FIRST) ? CUDASHM_WAY_CMA :
+							  CUDASHM_WAY_STREAM;
 }
 
 static int compare_costs(const void *left, const void *right)
