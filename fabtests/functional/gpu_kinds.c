@@ -5,6 +5,7 @@
 #if CUDASHM_HAVE_CUDA
 
 #include <dirent.h>
+#include <sys/mman.h>
 
 #define RELAY_AREA (32 * MIB)
 /* For the sockets and threads of a first contact. */
@@ -59,6 +60,25 @@ static void vmm_grows_and_changes(void)
 		CU(cuMemUnmap, address_of(base) + i * VMM_GRANULE, VMM_GRANULE);
 	gpu_map_chunk(memory, address_of(base) + VMM_GRANULE, 2 * VMM_GRANULE);
 	pass_chunks(node, base, 3);
+}
+
+/* What the driver said of an address before must not be believed any longer. */
+static void host_address_becomes_device(void)
+{
+	struct node *node = node_connect(NULL);
+	char *base = reserve(1);
+
+	for (int round = 0; round < 5; round++) {
+		CHECK_OK(mprotect(base, VMM_GRANULE, PROT_READ | PROT_WRITE));
+		pass_message(node, buffer_within(MEMORY_HOST, base, KIB), 0,
+			     EXPECTED);
+		CHECK_OK(mprotect(base, VMM_GRANULE, PROT_NONE));
+		map_chunks(base, 0, 1);
+		pass_message(node, buffer_within(memory, base, KIB), 0,
+			     EXPECTED);
+		barrier();
+		CU(cuMemUnmap, address_of(base), VMM_GRANULE);
+	}
 }
 
 static size_t count_descriptors(void)
@@ -286,6 +306,8 @@ static void written_just_before(void)
 const struct test_case gpu_kind_cases[] = {
 #if CUDASHM_HAVE_CUDA
 	{"gpu/kind/grows-and-changes", vmm_grows_and_changes, 2, ON_SHARED_VMM},
+	{"gpu/kind/host-address-becomes-device", host_address_becomes_device, 2,
+	 ON_SHARED_VMM},
 	{"gpu/kind/many-chunks", vmm_many_chunks, 2, ON_SHARED_VMM},
 	{"gpu/kind/relay-beyond-its-area", relay_beyond_its_area, 2, ON_DEVICE},
 	{"gpu/kind/relay-many-in-flight", relay_many_in_flight, 2, ON_DEVICE},

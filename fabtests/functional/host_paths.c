@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
@@ -118,6 +119,43 @@ static void cma_denied_later(void)
 	check_falls_back(node);
 }
 
+/* The CPU can read memory that is only writable, but CMA refuses to. */
+static void cma_refuses_one_of_many(void)
+{
+	const size_t size = 12 * KIB, odd_one = 5;
+	struct fi_cudashm_stats stats;
+	struct buffer *bufs[12];
+	struct op ops[COUNT_OF(bufs)] = {0};
+	struct node *node;
+	char *pages = mmap(NULL, size, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+			   -1, 0);
+
+	require_cma();
+	setenv("FI_CUDASHM_EAGER_LIMIT", "1k", 1);
+	node = connect_copying_by("cma");
+	pass_message(node, buffer_new(memory, 8), 0, EXPECTED);
+	node_take_stats(node);
+	barrier_idle();
+	for (size_t i = 0; i < COUNT_OF(bufs); i++) {
+		bufs[i] = rank == 0 && i == odd_one ?
+				  buffer_within(memory, pages, size) :
+				  buffer_new(memory, size - 2 * GUARD);
+		if (rank == 0)
+			buffer_fill(bufs[i], i);
+		(rank ? post_recv : post_send)(node, bufs[i], node->other, i,
+					       &ops[i]);
+	}
+	barrier_idle();
+	for (size_t i = 0; i < COUNT_OF(bufs); i++) {
+		WAIT(&ops[i]);
+		buffer_check_holds(bufs[i], i);
+	}
+	stats = node_take_stats(node);
+	CHECK_EQ(stats.path[FI_CUDASHM_PATH_STREAM].bytes, bufs[0]->size);
+	CHECK_EQ(stats.path[FI_CUDASHM_PATH_CMA].operations,
+		 COUNT_OF(bufs) - 1);
+}
+
 static void check_eager_limit(size_t limit)
 {
 	struct node *node = node_connect(NULL);
@@ -178,6 +216,7 @@ const struct test_case host_path_cases[] = {
 	{"path/cma-denied-on-both-sides", cma_denied_on_both_sides, 2, ON_HOST},
 	{"path/cma-denied-on-one-side", cma_denied_on_one_side, 2, ON_HOST},
 	{"path/cma-denied-later", cma_denied_later, 2, ON_HOST},
+	{"path/cma-refuses-one-of-many", cma_refuses_one_of_many, 2, ON_HOST},
 	{"path/default-eager-limit", default_eager_limit, 2, ON_HOST},
 	{"path/chosen-eager-limit", chosen_eager_limit, 2, ON_HOST},
 	{"path/bad-eager-limit", bad_eager_limit, 3, ON_HOST},
