@@ -20,10 +20,11 @@ struct array {
 #define NO_ARRAY ((struct array){0})
 
 struct call {
-	enum cudashm_kind kind;
 	uint64_t flags;
 	struct array compare;
 	struct array result;
+	/* Last: cleared from its padding on, the rest would be slow to read. */
+	enum cudashm_kind kind;
 };
 
 /* Saturates, so that a count past every limit cannot wrap to a small size. */
@@ -162,10 +163,11 @@ static ssize_t fetch_iov(struct fid_ep *ep, const struct fi_ioc *iov,
 			 enum fi_datatype datatype, enum fi_op op,
 			 void *context)
 {
-	const struct call call = {CUDASHM_KIND_FETCH,
-				  cudashm_default_flags(ep),
-				  NO_ARRAY,
-				  {result, result_desc, result_count}};
+	const struct call call = {
+		.kind = CUDASHM_KIND_FETCH,
+		.flags = cudashm_default_flags(ep),
+		.result = {result, result_desc, result_count},
+	};
 
 	return post(ep, &call, (struct array){iov, desc, count}, peer, address,
 		    key, datatype, op, context);
@@ -185,10 +187,11 @@ static ssize_t fetch_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
 			 struct fi_ioc *result, void **result_desc,
 			 size_t result_count, uint64_t flags)
 {
-	const struct call call = {CUDASHM_KIND_FETCH,
-				  cudashm_given_flags(ep, flags),
-				  NO_ARRAY,
-				  {result, result_desc, result_count}};
+	const struct call call = {
+		.kind = CUDASHM_KIND_FETCH,
+		.flags = cudashm_given_flags(ep, flags),
+		.result = {result, result_desc, result_count},
+	};
 
 	return post_msg(ep, msg, &call);
 }
@@ -200,10 +203,12 @@ compare_iov(struct fid_ep *ep, const struct fi_ioc *iov, void **desc,
 	    size_t result_count, fi_addr_t peer, uint64_t address, uint64_t key,
 	    enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	const struct call call = {CUDASHM_KIND_COMPARE,
-				  cudashm_default_flags(ep),
-				  {compare, compare_desc, compare_count},
-				  {result, result_desc, result_count}};
+	const struct call call = {
+		.kind = CUDASHM_KIND_COMPARE,
+		.flags = cudashm_default_flags(ep),
+		.compare = {compare, compare_desc, compare_count},
+		.result = {result, result_desc, result_count},
+	};
 
 	return post(ep, &call, (struct array){iov, desc, count}, peer, address,
 		    key, datatype, op, context);
@@ -229,10 +234,12 @@ static ssize_t compare_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
 			   void **result_desc, size_t result_count,
 			   uint64_t flags)
 {
-	const struct call call = {CUDASHM_KIND_COMPARE,
-				  cudashm_given_flags(ep, flags),
-				  {compare, compare_desc, compare_count},
-				  {result, result_desc, result_count}};
+	const struct call call = {
+		.kind = CUDASHM_KIND_COMPARE,
+		.flags = cudashm_given_flags(ep, flags),
+		.compare = {compare, compare_desc, compare_count},
+		.result = {result, result_desc, result_count},
+	};
 
 	return post_msg(ep, msg, &call);
 }

@@ -10,8 +10,8 @@
 
 #define FIRST_BUCKET_COUNT 64
 
-static uint64_t hash_key(const struct cudashm_match_table *table,
-			 const void *source, uint64_t tag)
+CUDASHM_HOT uint64_t hash_key(const struct cudashm_match_table *table,
+			      const void *source, uint64_t tag)
 {
 	uint64_t hash = (tag & ~table->ignore) ^
 			(table->any_source ?
@@ -70,9 +70,9 @@ static bool dedicate(struct cudashm_match_table *table,
 	return table->buckets || rehash(table, FIRST_BUCKET_COUNT);
 }
 
-static void insert(struct cudashm_match_table *table,
-		   struct cudashm_match_node *node, const void *source,
-		   uint64_t tag)
+CUDASHM_HOT void insert(struct cudashm_match_table *table,
+			struct cudashm_match_node *node, const void *source,
+			uint64_t tag)
 {
 	if (++table->count > table->bucket_count)
 		rehash(table, 4 * table->bucket_count);
@@ -100,15 +100,18 @@ static struct cudashm_match_table *
 posted_table(struct cudashm_matcher *matcher,
 	     const struct cudashm_selector *selector)
 {
+	struct cudashm_match_table *table = matcher->posted_tables;
 	struct cudashm_match_table *empty = NULL;
 
-	for (size_t i = 0; i < CUDASHM_MATCH_PATTERNS; i++) {
-		struct cudashm_match_table *table = &matcher->posted_tables[i];
-
-		if (table->count && serves(table, selector))
+	for (size_t i = 0; i < matcher->posted_table_count; i++, table++) {
+		if (table->buckets && serves(table, selector))
 			return table;
-		if (!table->count && !empty)
+		if (!table->count)
 			empty = table;
+	}
+	if (!empty && matcher->posted_table_count < CUDASHM_MATCH_PATTERNS) {
+		matcher->posted_table_count++;
+		empty = table;
 	}
 	return empty && dedicate(empty, selector) ? empty : NULL;
 }
@@ -132,12 +135,15 @@ void cudashm_matcher_unhash_posted(struct cudashm_matcher *matcher,
 	dlist_remove(&posted->node.entry);
 	if (posted->table)
 		posted->table->count--;
-	matcher->posted_hashed = !dlist_empty(&matcher->posted);
+	if (dlist_empty(&matcher->posted)) {
+		matcher->posted_hashed = false;
+		matcher->posted_table_count = 0;
+	}
 }
 
-static struct cudashm_posted *older_match(struct cudashm_posted *best,
-					  struct dlist_entry *list,
-					  const void *source, uint64_t tag)
+CUDASHM_HOT struct cudashm_posted *older_match(struct cudashm_posted *best,
+					       struct dlist_entry *list,
+					       const void *source, uint64_t tag)
 {
 	struct cudashm_posted *posted;
 
@@ -156,7 +162,7 @@ static struct cudashm_posted *look_up_posted(struct cudashm_matcher *matcher,
 {
 	struct cudashm_posted *best = NULL;
 
-	for (size_t i = 0; i < CUDASHM_MATCH_PATTERNS; i++) {
+	for (size_t i = 0; i < matcher->posted_table_count; i++) {
 		struct cudashm_match_table *table = &matcher->posted_tables[i];
 
 		if (table->count)

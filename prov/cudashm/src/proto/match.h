@@ -55,7 +55,7 @@ struct cudashm_matcher {
 	struct dlist_entry posted;
 	struct dlist_entry unexpected;
 	bool posted_hashed;
-	size_t unexpected_table_count;
+	size_t posted_table_count, unexpected_table_count;
 
 	uint64_t sequence;
 	struct dlist_entry posted_without_table;
