@@ -112,8 +112,10 @@ DEVICE uint64_t read_slot(const uint64_t *word)
 }
 
 /* The first block to see a reason takes the others with it. */
-DEVICE bool must_leave(const struct cudashm_launch *launch, uint64_t start)
+DEVICE bool must_leave(const struct cudashm_resident_launch *resident,
+		       uint64_t start)
 {
+	const struct cudashm_launch *launch = &resident->launch;
 	volatile struct cudashm_gate *gate =
 		(struct cudashm_gate *)launch->gate;
 	const uint64_t last_piece = max(gate->last_piece_ns, start);
@@ -121,7 +123,7 @@ DEVICE bool must_leave(const struct cudashm_launch *launch, uint64_t start)
 	const uint64_t now = now_ns();
 
 	if (leaving != launch->ticket &&
-	    (int64_t)(now - last_piece) < CUDASHM_RESIDENT_LINGER_NS &&
+	    (int64_t)(now - last_piece) < resident->linger_ns &&
 	    now - start < CUDASHM_RESIDENT_LIFETIME_NS)
 		return false;
 	gate->leaving = launch->ticket;
@@ -149,8 +151,7 @@ DEVICE bool await_piece(const struct cudashm_resident_launch *resident,
 				fields[threadIdx.x] = (uint32_t)word;
 			return true;
 		}
-		overstaying = !threadIdx.x &&
-			      must_leave(&resident->launch, start);
+		overstaying = !threadIdx.x && must_leave(resident, start);
 	}
 	return false;
 }

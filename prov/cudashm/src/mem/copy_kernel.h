@@ -34,10 +34,11 @@ enum {
 
 	/*
 	 * cudaDeviceSynchronize, and other processes on the GPU, wait for the
-	 * resident kernel: this long after its last piece, and this long at
-	 * most.
+	 * resident kernel: between the first two of these after its last piece,
+	 * and the third at most.
 	 */
 	CUDASHM_RESIDENT_LINGER_NS = 8000,
+	CUDASHM_RESIDENT_LONGEST_LINGER_NS = 12000,
 	CUDASHM_RESIDENT_LIFETIME_NS = 400000,
 };
 
@@ -119,6 +120,7 @@ struct cudashm_resident_queue {
 struct cudashm_resident_launch {
 	struct cudashm_launch launch;
 	uint64_t queue;
+	uint32_t linger_ns;
 	uint32_t next[CUDASHM_RESIDENT_BLOCKS];
 };
 

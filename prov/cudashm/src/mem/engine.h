@@ -92,6 +92,8 @@ struct cudashm_engine {
 	uint32_t pieces_posted, pieces_finished;
 	uint32_t brisk_flushes;
 	uint64_t idle_since;
+	/* How long it had been idle when the kernel was last found gone. */
+	uint64_t pause;
 
 	/* Whether cancelled launches still block the kernels' streams. */
 	bool stuck;

@@ -9,6 +9,10 @@
 /* One close pair of flushes may be chance. */
 #define BRISK_FLUSHES 2
 
+/* The kernel sees a longer pause than we do: by two trips over the bus, and
+ * more. */
+#define PAUSE_MARGIN (6 * CUDASHM_US)
+
 /* Past this, a launch is soon repaid by having the whole GPU. */
 #define MOST_PIECES_PER_JOB CUDASHM_RESIDENT_BLOCKS
 
@@ -39,6 +43,9 @@ static void launch(struct cudashm_engine *engine)
 {
 	struct cudashm_resident_launch resident = {
 		.queue = cudashm_board_address(engine, &engine->board->queue),
+		.linger_ns = MIN(MAX(engine->pause + PAUSE_MARGIN,
+				     CUDASHM_RESIDENT_LINGER_NS),
+				 CUDASHM_RESIDENT_LONGEST_LINGER_NS),
 	};
 	CUstreamCaptureMode saved;
 
@@ -113,12 +120,13 @@ static bool has_room(struct cudashm_engine *engine)
 
 static bool is_worth_launching(struct cudashm_engine *engine)
 {
-	const bool brisk = engine->retired < engine->flushed ||
-			   cudashm_now_ns() - engine->idle_since <
-				   CUDASHM_RESIDENT_LINGER_NS;
-
-	engine->brisk_flushes =
-		brisk ? MIN(engine->brisk_flushes + 1, BRISK_FLUSHES) : 0;
+	engine->pause = engine->retired < engine->flushed ?
+				0 :
+				cudashm_now_ns() - engine->idle_since;
+	engine->brisk_flushes = engine->pause < CUDASHM_RESIDENT_LINGER_NS ?
+					MIN(engine->brisk_flushes + 1,
+					    BRISK_FLUSHES) :
+					0;
 	return engine->brisk_flushes == BRISK_FLUSHES;
 }
 
