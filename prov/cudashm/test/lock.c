@@ -29,7 +29,7 @@ static void *count_turns(void *argument)
 static void lock_excludes_as_its_favour_ends(void **state)
 {
 	for (int round = 0; round < ROUNDS; round++) {
-		struct guarded guarded = {0};
+		struct guarded guarded = {.count = 0};
 		pthread_t threads[THREADS];
 
 		cudashm_lock_init(&guarded.lock, true);
@@ -55,7 +55,7 @@ static void *take_and_mark(void *argument)
 
 static void lock_keeps_a_newcomer_out(void **state)
 {
-	struct guarded guarded = {0};
+	struct guarded guarded = {.count = 0};
 	pthread_t thread;
 
 	cudashm_lock_init(&guarded.lock, true);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Only the sweeper, or whoever has stopped it, comes here. */
+/* Makes and destroys the annex, for the sweeper or whoever has stopped it. */
 #include "mem/annex.h"
 
 #include "mem/sweeper.h"

@@ -48,7 +48,7 @@ struct cudashm_leases {
 CUDASHM_HOT uint64_t cudashm_ticks(void)
 {
 #ifdef __x86_64__
-	/* A third of the cost of the clock. */
+	/* The clock would add a call and a fence. */
 	return __builtin_ia32_rdtsc();
 #else
 	return cudashm_now_ns();

@@ -10,7 +10,7 @@
 #define PATIENCE (50 * CUDASHM_MS)
 
 /* A query that takes this long has waited for a context's creation. */
-#define LABOUR CUDASHM_MS
+#define CREATION_WAIT CUDASHM_MS
 #define MOST_DEVICES 64
 
 extern const unsigned char cudashm_copy_kernel_image[];
@@ -107,7 +107,7 @@ bool cudashm_module_load_current(void)
 }
 
 /* The driver answers only once a creation that is under way has ended. */
-static bool is_newborn(CUdevice device, bool *seen_active)
+static bool is_just_created(CUdevice device, bool *seen_active)
 {
 	const bool was_active = *seen_active;
 	const uint64_t start = cudashm_now_ns();
@@ -116,10 +116,11 @@ static bool is_newborn(CUdevice device, bool *seen_active)
 
 	cudashm_driver.cuDevicePrimaryCtxGetState(device, &flags, &active);
 	*seen_active = active;
-	return active && !was_active && cudashm_now_ns() - start > LABOUR;
+	return active && !was_active &&
+	       cudashm_now_ns() - start > CREATION_WAIT;
 }
 
-void cudashm_modules_greet_newborn(void)
+void cudashm_modules_load_into_new(void)
 {
 	static bool active[MOST_DEVICES];
 	CUcontext primary;
@@ -129,7 +130,7 @@ void cudashm_modules_greet_newborn(void)
 	cudashm_driver.cuDeviceGetCount(&count);
 	for (int ordinal = 0; ordinal < MIN(count, MOST_DEVICES); ordinal++) {
 		if (!cudashm_driver.cuDeviceGet(&device, ordinal) &&
-		    is_newborn(device, &active[ordinal]) &&
+		    is_just_created(device, &active[ordinal]) &&
 		    !CUDASHM_CUDA(cuDevicePrimaryCtxRetain, &primary, device)) {
 			load_into(primary);
 			cudashm_driver.cuDevicePrimaryCtxRelease(device);

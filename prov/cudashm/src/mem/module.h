@@ -5,9 +5,9 @@
  * Loading a module waits for every running kernel, and meanwhile blocks all
  * other work in the context. If one of those kernels awaits a message, that is
  * a deadlock. So we load when an endpoint is enabled, or else as a primary
- * context is born, before it can have a kernel. Failing both, the copy engines
- * carry the first messages, and the sweeper loads once they have paused and the
- * default stream is idle.
+ * context is created, before it can have a kernel. Failing both, the copy
+ * engines carry the first messages, and the sweeper loads once they have paused
+ * and the default stream is idle.
  */
 #ifndef CUDASHM_MEM_MODULE_H
 #define CUDASHM_MEM_MODULE_H
@@ -41,7 +41,7 @@ struct cudashm_module *cudashm_module_of(const struct cudashm_context *context);
 bool cudashm_module_load_current(void);
 
 /* For the sweeper: loads into primary contexts that are being created now. */
-void cudashm_modules_greet_newborn(void);
+void cudashm_modules_load_into_new(void);
 
 /* Notes that copies are being made without the module. */
 void cudashm_module_miss(struct cudashm_module *module);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Retires freed exports, unmaps retired imports, and holds their lifeline. */
+/* Loads kernels, retires freed exports, unmaps retired imports. */
 #include "mem/sweeper.h"
 
 #include "mem/engine.h"
@@ -77,7 +77,7 @@ static uint64_t make_round(void)
 	if (!cuda_started && !has_cuda_started())
 		return PERIOD;
 	note_cuda_started();
-	cudashm_modules_greet_newborn();
+	cudashm_modules_load_into_new();
 	cudashm_exports_retire(false);
 	loading = cudashm_modules_load_wanted();
 	cudashm_imports_evict(false);
