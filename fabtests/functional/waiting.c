@@ -180,6 +180,41 @@ static void counter_without_wait_object(void)
 	CHECK_OK(fi_close(&counter->fid));
 }
 
+/* The link is up before there is anything to sleep on. */
+static void counter_bound_late(void)
+{
+	struct fid_cntr *counter;
+	struct op op = {0};
+	struct request write;
+	struct rusage before;
+	struct buffer *buf;
+	struct node *node;
+
+	setenv("FI_CUDASHM_LOCAL_LINK", "network", 1);
+	node = CONNECT(.caps = FI_RMA_EVENT);
+	buf = node_buffer(node, memory, 8);
+	pass_message(node, buf, 0, EXPECTED);
+	counter = node_open_counter(node);
+	CHECK_OK(fi_mr_bind(buf->mr, &counter->fid, FI_REMOTE_WRITE));
+	buffer_fill(buf, rank);
+	write = (struct request){buf, .addr = node->other, .op = &op,
+				 .window = node_window(node, buf, 1)};
+	barrier();
+	before = usage();
+	if (rank) {
+		CHECK_OK(fi_cntr_wait(counter, 1, FOREVER));
+		check_slept_since(before);
+	} else {
+		usleep(NAP_MS * 1000);
+		POST(try_rmamsg(node, FI_WRITE, &write));
+		WAIT(&op);
+	}
+	buffer_check_holds(buf, 0);
+	barrier();
+	buffer_deregister(buf);
+	CHECK_OK(fi_close(&counter->fid));
+}
+
 /* Rank 1 makes no libfabric call while rank 0 works on its memory. */
 static void automatic_progress(void)
 {
@@ -276,6 +311,7 @@ const struct test_case waiting_cases[] = {
 	{"wait/timeouts-and-signals", timeouts_and_signals, 1, ON_HOST},
 	{"wait/counter-without-wait-object", counter_without_wait_object, 2,
 	 ON_HOST},
+	{"wait/counter-bound-late", counter_bound_late, 2, ON_HOST},
 	{"wait/automatic-progress", automatic_progress, 2, ON_BOTH},
 	{"wait/threads", threads, 2, ON_BOTH},
 	{0},

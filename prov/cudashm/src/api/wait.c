@@ -39,7 +39,6 @@ int cudashm_wait_attach(struct util_wait *wait,
 		return 0;
 	if (wait->wait_obj == FI_WAIT_YIELD)
 		return ofi_wait_add_fid(wait, fid, 0, poll_between_yields);
-	endpoint->core.link.network.sleeps = true;
 	return ofi_wait_add_fd(wait, endpoint->core.link.door.alarm, POLLIN,
 			       arm, endpoint, fid);
 }
@@ -107,7 +106,6 @@ int cudashm_waits_start(struct cudashm_endpoint *endpoint)
 {
 	struct util_wait *wait;
 
-	endpoint->core.link.network.sleeps = has_progress_thread(endpoint);
 	if (has_progress_thread(endpoint))
 		return cudashm_thread_start(&endpoint->thread, "cudashm-driver",
 					    drive, endpoint, NULL);

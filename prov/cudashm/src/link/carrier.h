@@ -91,8 +91,6 @@ struct cudashm_carrier_setup {
 	union ofi_sock_ip ip;
 	/* The GPUs whose memory the endpoint has seen, for choosing a NIC. */
 	struct cudashm_gpus *gpus;
-	/* Whether `arm` will be of use, which may slow every message. */
-	bool sleeps;
 };
 
 struct cudashm_carrier_ops {

@@ -38,7 +38,7 @@ struct fid_nic *cudashm_network_describe(void)
 static int open_carrier(struct cudashm_network *network)
 {
 	struct cudashm_carrier_setup setup = {cudashm_ip_of(network->address),
-					      network->gpus, network->sleeps};
+					      network->gpus};
 	struct cudashm_carrier *carrier = NULL;
 	int error = -FI_ENODEV;
 

@@ -14,8 +14,6 @@ struct cudashm_network {
 	/* Polls that may pass the carrier over. Whatever needs it clears this.
 	 */
 	uint32_t rest;
-	/* Whether anybody may sleep on the endpoint. */
-	bool sleeps;
 
 	struct cudashm_gate *gate;
 	const struct cudashm_address *address;

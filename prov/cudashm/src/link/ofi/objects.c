@@ -65,7 +65,7 @@ static int find_provider(struct cudashm_ofi *ofi, const union ofi_sock_ip *ip,
 	return error;
 }
 
-static int open_queue(struct cudashm_ofi *ofi, bool sleeps)
+static int open_queue(struct cudashm_ofi *ofi)
 {
 	struct fi_cq_attr attr = {
 		.size = QUEUE_SIZE,
@@ -73,7 +73,7 @@ static int open_queue(struct cudashm_ofi *ofi, bool sleeps)
 		.wait_obj = FI_WAIT_FD,
 	};
 
-	if (sleeps && !fi_cq_open(ofi->domain, &attr, &ofi->cq, NULL))
+	if (!fi_cq_open(ofi->domain, &attr, &ofi->cq, NULL))
 		return fi_control(&ofi->cq->fid, FI_GETWAIT, &ofi->fd);
 	attr.wait_obj = FI_WAIT_NONE;
 	return fi_cq_open(ofi->domain, &attr, &ofi->cq, NULL);
@@ -98,7 +98,7 @@ int cudashm_ofi_open_endpoint(struct cudashm_ofi *ofi, struct fid_ep **opened)
 	return error;
 }
 
-static int open_objects(struct cudashm_ofi *ofi, bool sleeps)
+static int open_objects(struct cudashm_ofi *ofi)
 {
 	struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
 	int error = fi_fabric(ofi->info->fabric_attr, &ofi->fabric, NULL);
@@ -109,7 +109,7 @@ static int open_objects(struct cudashm_ofi *ofi, bool sleeps)
 	if (!error)
 		error = fi_av_open(ofi->domain, &av_attr, &ofi->av, NULL);
 	if (!error)
-		error = open_queue(ofi, sleeps);
+		error = open_queue(ofi);
 	if (!error && !ofi->on_sockets)
 		error = cudashm_ofi_open_endpoint(ofi, &ofi->ep);
 	return error;
@@ -122,8 +122,9 @@ int cudashm_ofi_open(struct cudashm_ofi *ofi,
 	int error;
 
 	*ofi = (struct cudashm_ofi){.fd = -1};
-	error = find_provider(ofi, &setup->ip, message_size) ?:
-			open_objects(ofi, setup->sleeps);
+	error = find_provider(ofi, &setup->ip, message_size);
+	if (!error)
+		error = open_objects(ofi);
 	if (error) {
 		CUDASHM_WARN("cannot use the provider %s: %s\n",
 			     cudashm_params.ofi_provider, fi_strerror(-error));
