@@ -158,7 +158,7 @@ static void run_round(struct model *model, size_t steps, size_t receive_percent)
 		offer(model, true, true);
 		offer(model, false, true);
 	}
-	assert_false(model->matcher.posted_hashed);
+	assert_int_equal(model->matcher.posted_table_count, 0);
 	assert_int_equal(model->matcher.unexpected_table_count, 0);
 }
 

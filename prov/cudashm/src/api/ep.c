@@ -182,6 +182,10 @@ static int init(struct cudashm_endpoint *endpoint, struct fid_domain *domain,
 	if (error)
 		return error;
 	ep->locking = ep->util.domain->threading == FI_THREAD_SAFE;
+	cudashm_lock_init(
+		&ep->lock,
+		ep->locking &&
+			!cudashm_domain_of(ep->util.domain)->auto_progress);
 	dlist_init(&endpoint->entry);
 	error = cudashm_ep_init(ep);
 	if (error) {

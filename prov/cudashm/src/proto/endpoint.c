@@ -24,9 +24,6 @@ int cudashm_ep_init(struct cudashm_ep *ep)
 		destroy_pools(ep);
 		return -FI_ENOMEM;
 	}
-	cudashm_lock_init(&ep->lock,
-			  ep->locking && ep->util.domain->data_progress !=
-						 FI_PROGRESS_AUTO);
 	dlist_init(&ep->backlogged);
 	dlist_init(&ep->copying);
 	dlist_init(&ep->awaiting_carrier);

@@ -135,10 +135,8 @@ void cudashm_matcher_unhash_posted(struct cudashm_matcher *matcher,
 	dlist_remove(&posted->node.entry);
 	if (posted->table)
 		posted->table->count--;
-	if (dlist_empty(&matcher->posted)) {
-		matcher->posted_hashed = false;
+	if (dlist_empty(&matcher->posted))
 		matcher->posted_table_count = 0;
-	}
 }
 
 CUDASHM_HOT struct cudashm_posted *older_match(struct cudashm_posted *best,
@@ -181,7 +179,7 @@ cudashm_matcher_search_posted(struct cudashm_matcher *matcher,
 	struct cudashm_posted *posted;
 	size_t looked = 0;
 
-	if (matcher->posted_hashed)
+	if (matcher->posted_table_count)
 		return look_up_posted(matcher, source, tag);
 	dlist_foreach_container(&matcher->posted, struct cudashm_posted, posted,
 				order) {
@@ -193,7 +191,6 @@ cudashm_matcher_search_posted(struct cudashm_matcher *matcher,
 	if (looked < SHORT_SEARCH)
 		return NULL;
 
-	matcher->posted_hashed = true;
 	dlist_foreach_container(&matcher->posted, struct cudashm_posted, posted,
 				order)
 		cudashm_matcher_hash_posted(matcher, posted);

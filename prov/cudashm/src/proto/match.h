@@ -54,7 +54,7 @@ struct cudashm_unexpected {
 struct cudashm_matcher {
 	struct dlist_entry posted;
 	struct dlist_entry unexpected;
-	bool posted_hashed;
+	/* Zero while that list is not hashed. */
 	size_t posted_table_count, unexpected_table_count;
 
 	uint64_t sequence;
@@ -85,7 +85,7 @@ CUDASHM_HOT void cudashm_matcher_post(struct cudashm_matcher *matcher,
 				      struct cudashm_posted *posted)
 {
 	dlist_insert_tail(&posted->order, &matcher->posted);
-	if (OFI_UNLIKELY(matcher->posted_hashed))
+	if (OFI_UNLIKELY(matcher->posted_table_count))
 		cudashm_matcher_hash_posted(matcher, posted);
 }
 
@@ -93,7 +93,7 @@ CUDASHM_HOT void cudashm_matcher_unpost(struct cudashm_matcher *matcher,
 					struct cudashm_posted *posted)
 {
 	dlist_remove(&posted->order);
-	if (OFI_UNLIKELY(matcher->posted_hashed))
+	if (OFI_UNLIKELY(matcher->posted_table_count))
 		cudashm_matcher_unhash_posted(matcher, posted);
 }
 

@@ -31,8 +31,7 @@ struct cudashm_tuner_class {
 
 struct cudashm_tuner {
 	uint64_t last_end;
-	/* The latest trial's outcome among the large classes, once there is
-	 * one. */
+	/* The way of the judged large class that was used last, if any. */
 	bool large_judged, large_switched;
 	struct cudashm_tuner_class classes[CUDASHM_TUNER_CLASSES];
 };
