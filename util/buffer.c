@@ -8,6 +8,7 @@
 
 #if CUDASHM_HAVE_CUDA
 #include <cuda.h>
+#include <unistd.h>
 
 #define CALLS(X)                         \
 	X(cuCtxSetCurrent)               \
@@ -47,7 +48,7 @@ static void check(CUresult result, const char *call)
 	if (result == CUDA_SUCCESS)
 		return;
 	cuda.cuGetErrorName(result, &name);
-	fprintf(stderr, "  rank %d: %s: %s (%d)\n", pair_rank, call,
+	dprintf(STDERR_FILENO, "  rank %d: %s: %s (%d)\n", pair_rank, call,
 		name ?: "an unknown error", result);
 	_exit(result == CUDA_ERROR_NOT_SUPPORTED ? OUTCOME_UNSUPPORTED :
 						   OUTCOME_FAILED);

@@ -21,7 +21,7 @@ static int sockets[2];
 
 void pair_fail(const char *what, const char *why)
 {
-	fprintf(stderr, "  rank %d: %s: %s\n", pair_rank, what, why);
+	dprintf(STDERR_FILENO, "  rank %d: %s: %s\n", pair_rank, what, why);
 	_exit(OUTCOME_FAILED);
 }
 
@@ -63,7 +63,7 @@ static pid_t start_rank(int rank, void (*body)(void *), void *argument)
 
 static void print_signal(int rank, int number)
 {
-	fprintf(stderr, "  rank %d: %s\n", rank,
+	dprintf(STDERR_FILENO, "  rank %d: %s\n", rank,
 		number == SIGALRM ? "timed out" : strsignal(number));
 }
 

@@ -18,6 +18,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <unistd.h>
 
 /* These do not change between MPI_Init and MPI_Finalize. */
 struct library {
@@ -37,8 +38,8 @@ extern struct library library;
 #define CONTAINER_OF(pointer, type, member) \
 	((type *)((char *)(pointer)-offsetof(type, member)))
 
-#define SAY(format, ...)                                                \
-	fprintf(stderr, "cudashm: rank %d: " format "\n", library.rank, \
+#define SAY(format, ...)                                                       \
+	dprintf(STDERR_FILENO, "cudashm: rank %d: " format "\n", library.rank, \
 		__VA_ARGS__)
 
 /* Files that take counts are compiled a second time by large_count.c. */

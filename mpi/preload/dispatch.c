@@ -108,7 +108,7 @@ static void *load(const char *name)
 	snprintf(path, sizeof(path), "%s", own_path());
 	handle = mpi_load(&mpi, dirname(path), name);
 	if (!handle)
-		fprintf(stderr,
+		dprintf(STDERR_FILENO,
 			"cudashm: running without libcudashm-%s.so: %s\n", name,
 			dlerror());
 	return handle;
@@ -123,8 +123,8 @@ static void start(void)
 		return;
 	refusal = mpi_select_cudashm(&mpi);
 	if (refusal && getenv("FI_LOG_LEVEL"))
-		fprintf(stderr, "cudashm: leaving messages to the MPI: %s\n",
-			refusal);
+		dprintf(STDERR_FILENO,
+			"cudashm: leaving messages to the MPI: %s\n", refusal);
 	if (!refusal && mpi.kind == MPI_KIND_OPENMPI)
 		workarounds = load("workarounds");
 	if (mpi_library_is_wanted())
@@ -159,7 +159,7 @@ void *cudashm_bind(struct slot *slot)
 	target = find_target(slot->level, slot->name);
 	if (!target) {
 		/* The dynamic linker would have exited with this status too. */
-		fprintf(stderr, "cudashm: undefined symbol: %s\n",
+		dprintf(STDERR_FILENO, "cudashm: undefined symbol: %s\n",
 			slot->name + (slot->level == LEVEL_MPI));
 		_exit(127);
 	}

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /*
  * Both the soname and the version string must match. MPICH's relatives share
@@ -80,7 +81,7 @@ bool mpi_library_is_wanted(void)
 	if (words == 1 && is_among(word, no))
 		return false;
 	if (words > 0 && (words > 1 || !is_among(word, yes)))
-		fprintf(stderr,
+		dprintf(STDERR_FILENO,
 			"cudashm: CUDASHM_MPI is \"%s\", but must be yes or no; "
 			"taking it as yes\n",
 			value);

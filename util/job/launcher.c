@@ -46,8 +46,8 @@ void launcher_detect(void)
 
 void launcher_fail(const char *what, const char *why)
 {
-	fprintf(stderr, "cudashm-info: rank %d: %s: %s\n", launcher.rank, what,
-		why);
+	dprintf(STDERR_FILENO, "cudashm-info: rank %d: %s: %s\n", launcher.rank,
+		what, why);
 	_exit(EXIT_FAILURE);
 }
 

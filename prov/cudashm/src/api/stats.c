@@ -65,7 +65,10 @@ static const char *role_of(uint64_t caps)
 	return "messages";
 }
 
-/* Prints its line in one write, so that the ranks' lines do not mix. */
+/*
+ * The line leaves in one write, so that the ranks' lines do not mix. Since
+ * glibc 2.37, fprintf would write it to stderr 128 bytes at a time.
+ */
 void cudashm_stats_print(struct cudashm_fid_ep *endpoint)
 {
 	struct fi_cudashm_stats stats;
@@ -77,7 +80,7 @@ void cudashm_stats_print(struct cudashm_fid_ep *endpoint)
 		ofi_strncatf(paths, sizeof(paths), " %s=%" PRIu64 "/%" PRIu64,
 			     cudashm_path_name(i), stats.path[i].operations,
 			     stats.path[i].bytes);
-	fprintf(stderr,
+	dprintf(STDERR_FILENO,
 		"cudashm[%d]: rank=%s host=%s role=%s operations/bytes:%s fallbacks=%" PRIu64
 		" kernel_launches=%" PRIu64 " exports=%" PRIu64
 		" imports=%" PRIu64 "\n",

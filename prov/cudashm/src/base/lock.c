@@ -67,7 +67,7 @@ static void revoke_bias(struct cudashm_lock *lock)
 	atomic_store(&lock->biased_to, NULL);
 	/* Without the fence, two threads could both hold the lock. */
 	if (!fence_all_threads()) {
-		fprintf(stderr,
+		dprintf(STDERR_FILENO,
 			"cudashm: membarrier worked when this libfabric object was opened, but now fails: %s. A seccomp filter must allow it, or be installed before fi_domain.\n",
 			strerror(errno));
 		abort();

@@ -74,8 +74,9 @@ void cudashm_params_complain(const char *name, const char *text,
 
 	for (size_t i = 0; name[i] && i + 1 < sizeof(upper); i++)
 		upper[i] = (char)toupper((unsigned char)name[i]);
-	fprintf(stderr, "cudashm: FI_CUDASHM_%s is \"%s\", but must be %s\n",
-		upper, text, expected);
+	dprintf(STDERR_FILENO,
+		"cudashm: FI_CUDASHM_%s is \"%s\", but must be %s\n", upper,
+		text, expected);
 }
 
 static void refuse(const char *name, const char *text, const char *expected)

@@ -204,7 +204,7 @@ static void print_report(struct cudashm_ep *ep)
 		print_ops(&report, &peer->rx.ops);
 	}
 	if (!fclose(report.out) && size)
-		fprintf(stderr, "cudashm[%d]: no traffic for %zu s\n%s",
+		dprintf(STDERR_FILENO, "cudashm[%d]: no traffic for %zu s\n%s",
 			getpid(), cudashm_params.report_stalls, text);
 	free(text);
 }

@@ -56,7 +56,7 @@ static void point_out_idle_nic(void)
 	const char *provider = cudashm_ofi_native_nic();
 
 	if (provider && !atomic_flag_test_and_set(&told))
-		fprintf(stderr,
+		dprintf(STDERR_FILENO,
 			"cudashm: using tcp, as libfabric's %s provider is "
 			"absent or cannot open this node's NIC; "
 			"FI_CUDASHM_OFI_PROVIDER=tcp "
