@@ -231,6 +231,11 @@ static void select_one_sided(const struct mpi *mpi)
 		/* Its btl ofi aborts on any atomic but a sum or a swap. */
 		set_mca("osc_rdma_acc_use_amo", "0");
 	}
+	/*
+	 * An accumulate makes a round trip for each piece of an eighth of this
+	 * size. The default's pieces of 4 KiB make it ten times slower.
+	 */
+	set_mca("osc_rdma_buffer_size", "524288");
 	set_mca("btl", btls_for(mpi));
 }
 
