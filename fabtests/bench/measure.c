@@ -229,5 +229,5 @@ void measure_all(void)
 				measure_one(spec, *size);
 	if (rank == 0)
 		puts("# done");
-	alarm(options.timeout);
+	alarm(START_TIMEOUT);
 }

@@ -1,6 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Begins and ends epochs on the windows that window.h describes. */
+/* Begins, flushes and ends epochs on the windows that window.h describes. */
 #include "window.h"
+
+/* Completes our puts and gets to every target, and returns their first error.
+ */
+static int flush_transfers(struct window *window)
+{
+	if (!window)
+		return 0;
+	window->flushers++;
+	engine_wait(&window->transfers);
+	window->flushers--;
+	return atomic_exchange(&window->transfers.error, 0);
+}
 
 /*
  * The allreduce shows that every rank has completed its transfers of the old
@@ -31,8 +43,7 @@ int MPI_Win_fence(int assertions, MPI_Win handle)
 
 	if (!window)
 		return PMPI_Win_fence(assertions, handle);
-	error = engine_wait(&window->transfers);
-	window->transfers.error = 0;
+	error = flush_transfers(window);
 	code = fence(window, assertions, handle);
 	window->in_fence = !code && !(assertions & MPI_MODE_NOSUCCEED);
 	return code ?: window_raise(handle, error);
@@ -70,6 +81,49 @@ int MPI_Win_lock_all(int assertions, MPI_Win handle)
 	if (code || !leave_fence(handle) || assertions & MPI_MODE_NOCHECK)
 		return code;
 	return PMPI_Win_flush_all(handle);
+}
+
+/* The MPI's call follows even after an error, so that the epoch ends. */
+#define AFTER_TRANSFERS(handle, call)                                   \
+	({                                                              \
+		const int error = flush_transfers(window_find(handle)); \
+                                                                        \
+		(call) ?: window_raise(handle, error);                  \
+	})
+
+int MPI_Win_flush(int rank, MPI_Win handle)
+{
+	return AFTER_TRANSFERS(handle, PMPI_Win_flush(rank, handle));
+}
+
+int MPI_Win_flush_all(MPI_Win handle)
+{
+	return AFTER_TRANSFERS(handle, PMPI_Win_flush_all(handle));
+}
+
+int MPI_Win_flush_local(int rank, MPI_Win handle)
+{
+	return AFTER_TRANSFERS(handle, PMPI_Win_flush_local(rank, handle));
+}
+
+int MPI_Win_flush_local_all(MPI_Win handle)
+{
+	return AFTER_TRANSFERS(handle, PMPI_Win_flush_local_all(handle));
+}
+
+int MPI_Win_unlock(int rank, MPI_Win handle)
+{
+	return AFTER_TRANSFERS(handle, PMPI_Win_unlock(rank, handle));
+}
+
+int MPI_Win_unlock_all(MPI_Win handle)
+{
+	return AFTER_TRANSFERS(handle, PMPI_Win_unlock_all(handle));
+}
+
+int MPI_Win_complete(MPI_Win handle)
+{
+	return AFTER_TRANSFERS(handle, PMPI_Win_complete(handle));
 }
 
 static int send_notice(int rank, MPI_Comm comm)

@@ -1,18 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Puts and gets on the windows that window.h describes. An MPI would look the
- * buffer up and register it for each one, which takes longer than a short copy.
- * So between two fences we make them all, and in other epochs the short ones in
- * GPU memory, which end before they return. An MPI without CUDA might crash on
- * the others, so there we make those too.
+ * buffer up and register it for each one, which takes longer than most copies.
+ * So between two fences we make them all, and in other epochs those that go to
+ * GPU memory on our node. An MPI without CUDA might crash on the others, so
+ * there we make those too.
  */
 #include "type.h"
 #include "window.h"
 
 #include <rdma/fi_rma.h>
-
-/* A GPU copies this much in far less time than it takes to launch the copy. */
-#define LONGEST_AT_ONCE (32U << 10)
 
 struct put_or_get {
 	void *origin;
@@ -24,16 +21,11 @@ struct put_or_get {
 	MPI_Datatype type;
 };
 
-static size_t rma_length(const struct put_or_get *call)
-{
-	return call->count * type_basic(call->type)->layout.size;
-}
-
 static void post_rma(const struct window *window, const struct put_or_get *call,
 		     bool puts, struct op *op)
 {
 	const struct window_part *part = &window->parts[call->rank];
-	const size_t length = rma_length(call);
+	const size_t length = call->count * type_basic(call->type)->layout.size;
 	const struct fi_msg_rma msg = {
 		.msg_iov = &(struct iovec){call->origin, length},
 		.iov_count = 1,
@@ -58,8 +50,7 @@ static bool serves_rma(const struct window *window,
 	    call->type != call->origin_type || !type_basic(call->type))
 		return false;
 	return window->in_fence || !library.mpi_has_cuda ||
-	       (window->parts[call->rank].is_near_gpu &&
-		rma_length(call) <= LONGEST_AT_ONCE);
+	       window->parts[call->rank].is_near_gpu;
 }
 
 /* Returns false if the MPI is to get the call. */
@@ -74,11 +65,13 @@ static bool start_rma(const struct put_or_get *call, bool puts, MPI_Win handle,
 		return false;
 	}
 	*code = MPI_SUCCESS;
-	if (window->in_fence) {
-		post_rma(window, call, puts, &window->transfers);
-	} else {
+	/* A stream of new transfers could keep another thread's flush waiting.
+	 */
+	if (window->flushers) {
 		post_rma(window, call, puts, &op);
 		*code = window_raise(handle, engine_wait(&op));
+	} else {
+		post_rma(window, call, puts, &window->transfers);
 	}
 	return true;
 }

@@ -7,9 +7,9 @@
  * MPI's, so it gets all of a window's that have a datatype which it can reduce.
  * It also gets the puts and gets that put_get.c names.
  *
- * Each atomic returns once the target has applied it, so the calls that end
- * other epochs need no help. Those that begin one must have done so when they
- * return.
+ * Each atomic returns once the target has applied it, and the puts and gets
+ * complete in the next call that flushes or ends the epoch. A call that begins
+ * an epoch must have done so when it returns.
  */
 #ifndef CUDASHM_MPI_WINDOW_H
 #define CUDASHM_MPI_WINDOW_H
@@ -36,12 +36,12 @@ struct window {
 	struct fid_mr *mr;
 	/* The most bytes that one atomic may cover. */
 	size_t limit;
-	/*
-	 * `in_fence` says whether a fence began the access epoch. `transfers`
-	 * tracks the puts and gets that the next fence must complete.
-	 */
+	/* Whether a fence began the access epoch. */
 	_Atomic bool in_fence;
+	/* The puts and gets that are in flight, and the threads that await
+	 * them. */
 	struct op transfers;
+	atomic_uint flushers;
 	/*
 	 * The next fence must reach the MPI, because it has had an operation
 	 * since its last fence, or is not in a fence epoch.

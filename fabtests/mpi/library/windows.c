@@ -253,7 +253,6 @@ static void put_by_the_mpi(void)
 	fill(origin, 1);
 }
 
-/* On a GPU, the long put is the MPI's if that has CUDA, and the rest ours. */
 static void locked_puts_and_gets(void)
 {
 	fill(origin, rank + 7);
@@ -274,6 +273,53 @@ static void locked_puts_and_gets(void)
 	fill(origin, 1);
 }
 
+static void get_all(void)
+{
+	fill(result, 0);
+	MPI_Get(result, COUNT, MPI_INT64_T, right, 0, COUNT, MPI_INT64_T,
+		window);
+}
+
+/* Each call that completes a get is the only one between it and its check. */
+static void completing_calls(void)
+{
+	const int64_t expected = right + 9;
+	MPI_Group world, target, source;
+
+	fill(part, rank + 9);
+	MPI_Barrier(MPI_COMM_WORLD);
+	MPI_Win_lock_all(0, window);
+	get_all();
+	MPI_Win_flush(right, window);
+	CHECK(holds(result, expected));
+	get_all();
+	MPI_Win_flush_all(window);
+	CHECK(holds(result, expected));
+	get_all();
+	MPI_Win_flush_local(right, window);
+	CHECK(holds(result, expected));
+	get_all();
+	MPI_Win_flush_local_all(window);
+	CHECK(holds(result, expected));
+	get_all();
+	MPI_Win_unlock_all(window);
+	CHECK(holds(result, expected));
+
+	MPI_Barrier(MPI_COMM_WORLD);
+	MPI_Comm_group(MPI_COMM_WORLD, &world);
+	MPI_Group_incl(world, 1, &right, &target);
+	MPI_Group_incl(world, 1, &left, &source);
+	MPI_Win_post(source, 0, window);
+	MPI_Win_start(target, 0, window);
+	get_all();
+	MPI_Win_complete(window);
+	CHECK(holds(result, expected));
+	MPI_Win_wait(window);
+	MPI_Group_free(&source);
+	MPI_Group_free(&target);
+	MPI_Group_free(&world);
+}
+
 static void out_of_range(void)
 {
 	MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
@@ -281,7 +327,10 @@ static void out_of_range(void)
 	CHECK(class_of(MPI_Accumulate(origin, COUNT, MPI_INT64_T, 0, 1, COUNT,
 				      MPI_INT64_T, MPI_SUM, window)) ==
 	      MPI_ERR_RMA_RANGE);
-	MPI_Win_unlock_all(window);
+	/* Whenever any rank has GPU memory, rank 1 has. */
+	MPI_Put(origin, COUNT, MPI_INT64_T, 1, 1, COUNT, MPI_INT64_T, window);
+	CHECK(class_of(MPI_Win_flush(1, window)) == MPI_ERR_RMA_RANGE);
+	CHECK(MPI_Win_unlock_all(window) == MPI_SUCCESS);
 }
 
 void test_windows(void)
@@ -309,6 +358,7 @@ void test_windows(void)
 	struct_with_empty_member();
 	puts_and_gets();
 	locked_puts_and_gets();
+	completing_calls();
 	put_by_the_mpi();
 	out_of_range();
 
