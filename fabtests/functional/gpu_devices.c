@@ -218,6 +218,33 @@ static void between_two_of_ours(void)
 	CHECK_EQ(DRIVER(cudasim_calls)("cuCtxEnablePeerAccess"), 0);
 }
 
+/* The first chunk's GPU copies the buffer, and would fault without access. */
+static void chunks_on_two_gpus(void)
+{
+	struct node *node = connect_on("0,1", 0, true);
+	const size_t size = 2 * VMM_GRANULE;
+	const CUmemAccessDesc access = {
+		.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0},
+		.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+	};
+	CUdeviceptr base;
+
+	CU(cuMemAddressReserve, &base, size, 0, 0, 0);
+	gpu_start_on(1);
+	gpu_map_chunk(MEMORY_SHARED_VMM, base + VMM_GRANULE, VMM_GRANULE);
+	gpu_start_on(0);
+	gpu_map_chunk(MEMORY_SHARED_VMM, base, VMM_GRANULE);
+	CHECK_EQ(fi_tsend(node->ep, (void *)base, size, NULL, node->other, 0,
+			  NULL),
+		 -FI_EINVAL);
+	CU(cuMemSetAccess, base, size, &access, 1);
+	for (int sender = 0; sender < 2; sender++)
+		pass_message(node,
+			     buffer_within(MEMORY_SHARED_VMM, (char *)base,
+					   size),
+			     sender, EXPECTED);
+}
+
 #endif
 
 const struct test_case gpu_device_cases[] = {
@@ -239,6 +266,7 @@ const struct test_case gpu_device_cases[] = {
 	 BEFORE_CUDA | NO_ASYNC_PROGRESS},
 	{"gpu/devices/between-two-of-ours", between_two_of_ours, 1,
 	 BEFORE_CUDA},
+	{"gpu/devices/chunks-on-two", chunks_on_two_gpus, 2, BEFORE_CUDA},
 #endif
 	{0},
 };

@@ -103,21 +103,45 @@ static int refuse_overrun(const struct cudashm_span *span)
 	return -FI_EINVAL;
 }
 
+/* One GPU copies a whole span, and would fault on a chunk that it cannot reach.
+ */
+static int check_access(const struct cudashm_engine *copier,
+			const struct cudashm_memtype *chunk)
+{
+	const CUmemLocation gpu = {.type = CU_MEM_LOCATION_TYPE_DEVICE,
+				   .id = copier->context.device};
+	unsigned long long access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+
+	if (chunk->engine == copier ||
+	    (!cudashm_driver.cuMemGetAccess(&access, &gpu, chunk->base) &&
+	     access != CU_MEM_ACCESS_FLAGS_PROT_NONE))
+		return 0;
+	CUDASHM_WARN(
+		"a buffer starts on GPU %d, which has no access to its chunk at %#" PRIx64
+		"; grant that with cuMemSetAccess\n",
+		gpu.id, chunk->base);
+	return -FI_EINVAL;
+}
+
 /* Chains the exports of further VMM chunks, or leaves the span unexported. */
 static int follow_chunks(struct cudashm_gpus *gpus, struct cudashm_span *span,
 			 struct cudashm_memtype chunk)
 {
+	const struct cudashm_engine *copier = chunk.engine;
+
 	while (!reaches_end(&chunk, span)) {
 		const struct cudashm_memtype last = chunk;
-		const int error = last.is_chunk ?
-					  look_up(gpus, last.base + last.size,
-						  span->length, &chunk) :
-					  0;
+		int error = last.is_chunk ? look_up(gpus, last.base + last.size,
+						    span->length, &chunk) :
+					    0;
 
 		if (error)
 			return error;
 		if (!chunk.is_chunk)
 			return refuse_overrun(span);
+		error = check_access(copier, &chunk);
+		if (error)
+			return error;
 		if (span->export_id && chunk.export_id &&
 		    chunk.engine == last.engine)
 			cudashm_record_chain(last.export_id, chunk.export_id);

@@ -38,6 +38,7 @@
 	X(cuMemAlloc)                         \
 	X(cuMemExportToShareableHandle)       \
 	X(cuMemFree)                          \
+	X(cuMemGetAccess)                     \
 	X(cuMemGetHandleForAddressRange)      \
 	X(cuMemGetInfo)                       \
 	X(cuMemHostGetDevicePointer)          \
