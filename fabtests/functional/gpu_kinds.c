@@ -118,6 +118,46 @@ static void vmm_many_chunks(void)
 	CHECK(count_descriptors() <= allowed);
 }
 
+/* Only the sender can copy, so each slice must name the chunk that it is in. */
+static void multi_receive_in_chunks(void)
+{
+	const size_t messages = 3;
+	struct node *node = CONNECT(.caps = FI_MULTI_RECV,
+				    .keep_completions = rank == 1);
+	struct fi_cudashm_stats stats;
+	struct buffer *buf;
+	struct op op;
+
+	if (rank == 0) {
+		buf = node_buffer(node, MEMORY_PRIVATE, VMM_GRANULE);
+	} else {
+		char *base = reserve(messages + 1);
+
+		map_chunks(base, 0, messages + 1);
+		buf = buffer_within(memory, base, (messages + 1) * VMM_GRANULE);
+		POST(try_recvmsg(node,
+				 REQUEST(buf, 1, FI_ADDR_UNSPEC,
+					 .flags = FI_MULTI_RECV, .op = &op)));
+	}
+	for (size_t i = 0; i < messages; i++) {
+		op = (struct op){0};
+		if (rank == 0) {
+			buffer_fill(buf, i);
+			POST(fi_send(node->ep, buf->data, buf->size, buf->desc,
+				     node->other, &op));
+			WAIT(&op);
+			continue;
+		}
+		while (!node_poll(node, &op))
+			progress();
+		CHECK_OK(op.entry.err);
+		buffer_expect_at(buf, i * VMM_GRANULE, VMM_GRANULE, i, 0);
+	}
+	buffer_check(buf);
+	stats = node_take_stats(node);
+	check_direct(&stats, messages * VMM_GRANULE);
+}
+
 static void relay_beyond_its_area(void)
 {
 	struct node *node = node_connect(NULL);
@@ -346,6 +386,7 @@ const struct test_case gpu_kind_cases[] = {
 	{"gpu/kind/host-address-becomes-device", host_address_becomes_device, 2,
 	 ON_SHARED_VMM},
 	{"gpu/kind/many-chunks", vmm_many_chunks, 2, ON_SHARED_VMM},
+	{"gpu/kind/multi-recv", multi_receive_in_chunks, 2, ON_SHARED_VMM},
 	{"gpu/kind/relay-beyond-its-area", relay_beyond_its_area, 2, ON_DEVICE},
 	{"gpu/kind/relay-many-in-flight", relay_many_in_flight, 2, ON_DEVICE},
 	{"gpu/kind/fallback-logged-once", fallback_is_logged_once, 2,

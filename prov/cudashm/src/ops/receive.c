@@ -29,6 +29,13 @@ cut_slice(struct cudashm_ep *ep, struct cudashm_receive *whole, size_t length)
 	slice->whole = whole;
 	slice->buffer.length = slice->buffer.spans[0].length = length;
 	slice->buffer.count = length != 0;
+	/*
+	 * The slice may start in another VMM chunk than the whole does. If the
+	 * lookup fails, it is copied without an export.
+	 */
+	if (slice->buffer.spans[0].export_id &&
+	    cudashm_gpus_classify(&ep->gpus, &slice->buffer))
+		slice->buffer.spans[0].export_id = 0;
 
 	rest->spans[0].address += length;
 	rest->length = rest->spans[0].length = rest->length - length;
