@@ -74,16 +74,6 @@ static struct bsend *find(const MPI_Request *request, bool remove)
 	return bsend;
 }
 
-/* Any of the requests may be a receive; see receive.c. */
-static int start(int count, MPI_Request requests[])
-{
-	const bool locked = posting_begin();
-	const int error = openmpi.Startall(count, requests);
-
-	posting_end(locked);
-	return error;
-}
-
 int MPI_Start(MPI_Request *request)
 {
 	const struct bsend *bsend;
@@ -95,7 +85,7 @@ int MPI_Start(MPI_Request *request)
 	if (bsend)
 		error = PMPI_Bsend(bsend->buffer, bsend->count, bsend->type,
 				   bsend->destination, bsend->tag, bsend->comm);
-	return error ?: start(1, request);
+	return error ?: start_requests(1, request);
 }
 
 int MPI_Startall(int count, MPI_Request requests[])
@@ -103,7 +93,7 @@ int MPI_Startall(int count, MPI_Request requests[])
 	int error = MPI_SUCCESS;
 
 	if (!list || !requests || count < 0)
-		return start(count, requests);
+		return start_requests(count, requests);
 	for (int i = 0; i < count && !error; i++)
 		error = MPI_Start(&requests[i]);
 	return error;

@@ -65,9 +65,8 @@ enum {
 /* No other thread posts a receive between these two calls. */
 void receives_exclude(void);
 void receives_admit(void);
-/* These bracket a call that may post a receive, and that does not block. */
-bool posting_begin(void);
-void posting_end(bool locked);
+/* This is MPI_Startall under that rule, as any request may be a receive. */
+int start_requests(int count, MPI_Request requests[]);
 
 /* `arrival` is the status of the receive that filled `data`. */
 int unpack(const void *data, const MPI_Status *arrival, void *buffer, int count,

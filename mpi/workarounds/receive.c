@@ -31,12 +31,12 @@ void receives_admit(void)
 }
 
 /* The lock fails with EDEADLK in a callback of the thread that is probing. */
-bool posting_begin(void)
+static bool posting_begin(void)
 {
 	return may_race() && !pthread_rwlock_rdlock(&lock);
 }
 
-void posting_end(bool locked)
+static void posting_end(bool locked)
 {
 	if (locked)
 		pthread_rwlock_unlock(&lock);
@@ -48,6 +48,15 @@ static int post(void *buffer, int count, MPI_Datatype type, int source, int tag,
 	const bool locked = posting_begin();
 	const int error = openmpi.Irecv(buffer, count, type, source, tag, comm,
 					request);
+
+	posting_end(locked);
+	return error;
+}
+
+int start_requests(int count, MPI_Request requests[])
+{
+	const bool locked = posting_begin();
+	const int error = openmpi.Startall(count, requests);
 
 	posting_end(locked);
 	return error;

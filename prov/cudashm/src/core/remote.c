@@ -31,7 +31,7 @@ int cudashm_remote_resolve(struct cudashm_peer *peer,
 	uint32_t domain;
 	int error;
 
-	if (!cudashm_channel_has(&peer->channel, CUDASHM_CAP_SHARED_MEMORY))
+	if (!cudashm_peer_is_local(peer))
 		return -FI_ENOSYS;
 	if (!target)
 		return cudashm_channel_status(&peer->channel) ? -FI_ENOSYS :

@@ -53,8 +53,7 @@ static void print_peer(FILE *out, struct cudashm_peer *peer)
 	else
 		fputs(cudashm_address_format(&peer->channel.address, text),
 		      out);
-	if (cudashm_channel_has(&peer->channel, CUDASHM_CAP_SHARED_MEMORY) &&
-	    cudashm_channel_pid(&peer->channel))
+	if (cudashm_peer_is_local(peer) && cudashm_channel_pid(&peer->channel))
 		fprintf(out, " (pid %d)", cudashm_channel_pid(&peer->channel));
 }
 

@@ -280,7 +280,7 @@ static void ask_to_cancel(struct cudashm_op *op)
 	if (op->request.kind != CUDASHM_KIND_MESSAGE || op->request.eager ||
 	    op->state != CUDASHM_OP_WAITING ||
 	    (op->request.flags & CUDASHM_FLAG_DEFERRED &&
-	     !cudashm_channel_has(&peer->channel, CUDASHM_CAP_SHARED_MEMORY)))
+	     !cudashm_peer_is_local(peer)))
 		return;
 	/* A deferred payload must not follow a message that was dropped. */
 	cudashm_op_stop_waiting(op);

@@ -39,7 +39,7 @@ CUDASHM_HOT void cudashm_claim_open(struct cudashm_op *op)
 /* Fetches the word from the other side's cache, ahead of its next use. */
 CUDASHM_HOT void cudashm_claim_prefetch(const struct cudashm_op *op)
 {
-	if (cudashm_channel_has(&op->peer->channel, CUDASHM_CAP_SHARED_MEMORY))
+	if (cudashm_peer_is_local(op->peer))
 		cudashm_prefetch_to_write((const char *)cudashm_claim_word(op));
 }
 

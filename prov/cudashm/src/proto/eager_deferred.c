@@ -97,8 +97,7 @@ static int write_rts(struct cudashm_op *op)
 {
 	struct cudashm_peer *peer = op->peer;
 	struct cudashm_timers *timers = &peer->ep->timers;
-	const bool peer_can_take =
-		cudashm_channel_has(&peer->channel, CUDASHM_CAP_SHARED_MEMORY);
+	const bool peer_can_take = cudashm_peer_is_local(peer);
 
 	/*
 	 * Over a network the payload always follows the RTS, so no RTS is sent

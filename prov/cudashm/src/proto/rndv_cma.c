@@ -199,7 +199,7 @@ bool cudashm_cma_beats_eager(struct cudashm_op *op)
 	       op->request.kind == CUDASHM_KIND_MESSAGE &&
 	       cudashm_params.host_copy == CUDASHM_HOST_COPY_AUTO &&
 	       !(peer->refused >> CUDASHM_RNDV_CMA & 1) &&
-	       cudashm_channel_has(&peer->channel, CUDASHM_CAP_SHARED_MEMORY) &&
+	       cudashm_peer_is_local(peer) &&
 	       cudashm_tuner_pace(&peer->ep->protocols->send_tuner,
 				  op->length) == CUDASHM_BY_CMA;
 }

@@ -55,8 +55,7 @@ static void begin_sending(struct cudashm_op *op)
 
 static bool start(struct cudashm_op *op)
 {
-	const bool local = cudashm_channel_has(&op->peer->channel,
-					       CUDASHM_CAP_SHARED_MEMORY);
+	const bool local = cudashm_peer_is_local(op->peer);
 	const bool cma_works = local && cudashm_cma_works(op);
 
 	if (local && !cma_works && misses_direct_copy(op))

@@ -147,8 +147,7 @@ void cudashm_select_rndv(struct cudashm_op *op)
 		 * A peer that shares no claims with us is sending the bytes
 		 * already.
 		 */
-		op->claim.shared = cudashm_channel_has(
-			&op->peer->channel, CUDASHM_CAP_SHARED_MEMORY);
+		op->claim.shared = cudashm_peer_is_local(op->peer);
 		if (!op->claim.shared)
 			return;
 	}
@@ -185,8 +184,7 @@ int cudashm_select_on_cts(struct cudashm_op *op, struct cudashm_frame frame,
 						   cts.target_generation};
 	op->length = cts.length;
 	op->claim.round = cts.round;
-	op->claim.shared = cudashm_channel_has(&op->peer->channel,
-					       CUDASHM_CAP_SHARED_MEMORY);
+	op->claim.shared = cudashm_peer_is_local(op->peer);
 	op->claim.bytes = op->done = frame.flags & CUDASHM_FLAG_CONTINUES ?
 					     MIN(op->claim.bytes, op->length) :
 					     0;

@@ -21,8 +21,7 @@ CUDASHM_HOT bool cudashm_withdraw_applies(const struct cudashm_op *op,
 {
 	return !(flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) &&
 	       !op->peer->tx.fences && op->request.region_count &&
-	       cudashm_channel_has(&op->peer->channel,
-				   CUDASHM_CAP_SHARED_MEMORY);
+	       cudashm_peer_is_local(op->peer);
 }
 
 /* Makes a new operation without a request, if it can. The target is away. */

@@ -19,8 +19,7 @@ int cudashm_signal_open(struct cudashm_ep *ep, fi_addr_t source, void *context,
 		return -FI_ENOMEM;
 	/* If this fails, the next review tries again or fails the signal. */
 	cudashm_channel_connect(&peer->channel);
-	signal->state.on_host = !cudashm_channel_has(&peer->channel,
-						     CUDASHM_CAP_SHARED_MEMORY);
+	signal->state.on_host = !cudashm_peer_is_local(peer);
 	error = cudashm_cell_take(&ep->gpus, &signal->state.cell, &engine);
 	if (error) {
 		free(signal);

@@ -168,6 +168,13 @@ int cudashm_service_start(void)
 	return error;
 }
 
+/* Returns the number of a round that starts after this call. Needs the lock. */
+static uint64_t request_round(void)
+{
+	pthread_cond_broadcast(&changed);
+	return ++asked;
+}
+
 static void ask(uint64_t timeout)
 {
 	const uint64_t deadline = cudashm_now_ns() + timeout;
@@ -178,8 +185,7 @@ static void ask(uint64_t timeout)
 		return;
 	pthread_mutex_lock(&lock);
 	behind = asked - served > 1;
-	ours = ++asked;
-	pthread_cond_broadcast(&changed);
+	ours = request_round();
 	while (timeout && !behind && served < ours && await_change(deadline))
 		;
 	pthread_mutex_unlock(&lock);
@@ -202,8 +208,7 @@ void cudashm_service_finish_round(void)
 	if (cudashm_service_start())
 		return;
 	pthread_mutex_lock(&lock);
-	ours = ++asked;
-	pthread_cond_broadcast(&changed);
+	ours = request_round();
 	while (served < ours && state != ENDED)
 		pthread_cond_wait(&changed, &lock);
 	pthread_mutex_unlock(&lock);

@@ -181,10 +181,6 @@ void cudashm_piggyback_load(const struct cudashm_piggyback *piggyback,
 			      length);
 }
 
-/*
- * Earlier rounds may still be sending the shares. So where one reduction cannot
- * take them all, the partial result goes to `result` and not over a share.
- */
 static void reduce_shares(const struct cudashm_piggyback *piggyback,
 			  struct cudashm_step *step,
 			  struct cudashm_place result)
@@ -192,24 +188,18 @@ static void reduce_shares(const struct cudashm_piggyback *piggyback,
 	const struct cudashm_group *group = step->coll->group;
 	const struct fi_cudashm_block range =
 		cudashm_coll_result_range(step->coll, group->rank);
-	uint32_t first = 0;
+	struct cudashm_operands operands = {
+		.offset = range.offset,
+		.stride = piggyback->share,
+		.length = range.length,
+		.count = group->size,
+		.target = result,
+		/* Earlier rounds may still be sending the shares. */
+		.read_only = true,
+	};
 
-	do {
-		const size_t offset = range.offset + first * piggyback->share;
-		struct cudashm_operands operands = {
-			.offset = offset,
-			.stride = piggyback->share,
-			.length = range.length,
-			.count = MIN(group->size - first,
-				     CUDASHM_REDUCE_MAX_OPERANDS),
-			.own_offset = offset,
-			.own = first ? result : (struct cudashm_place){0},
-			.target = result,
-		};
-
-		first += operands.count - 1;
+	while (operands.count)
 		cudashm_step_reduce(step, &operands);
-	} while (first < group->size - 1);
 }
 
 static void pick_blocks(const struct cudashm_piggyback *piggyback,

@@ -147,7 +147,7 @@ void cudashm_step_reduce(struct cudashm_step *step,
 				   CUDASHM_REDUCE_MAX_OPERANDS);
 	const size_t last = operands->offset + (count - 1) * operands->stride;
 	const struct cudashm_place target =
-		count == operands->count ?
+		count == operands->count || operands->read_only ?
 			operands->target :
 			(struct cudashm_place){&step->scratch, last};
 	uint64_t sources[CUDASHM_REDUCE_MAX_OPERANDS];
@@ -180,6 +180,10 @@ void cudashm_step_reduce(struct cudashm_step *step,
 	else if ((wait = await_gpu(step)))
 		cudashm_gpu_reduce(step->scratch.engine, &reduction,
 				   target.buffer->system_scope, wait);
+	if (operands->read_only) {
+		operands->own = target;
+		operands->own_offset = last;
+	}
 	operands->offset = last;
 	operands->count -= count == operands->count ? count : count - 1;
 }

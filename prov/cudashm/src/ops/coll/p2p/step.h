@@ -66,11 +66,14 @@ struct cudashm_operands {
 	/* If `own` has a buffer, it replaces the operand at this offset. */
 	size_t own_offset;
 	struct cudashm_place own, target;
+	/* Partial results then go to `target`. Such operands have no `own`. */
+	bool read_only;
 };
 
 /*
  * Reduces up to CUDASHM_REDUCE_MAX_OPERANDS operands. Call it again until
- * operands->count is 0. A partial result overwrites an operand in the scratch.
+ * operands->count is 0. A partial result overwrites an operand in the scratch,
+ * unless they are read-only.
  */
 void cudashm_step_reduce(struct cudashm_step *step,
 			 struct cudashm_operands *operands);
