@@ -173,6 +173,29 @@ static void temporaries_are_not_mapped(void)
 	CHECK(is_direct(&stats));
 }
 
+/* Without MPS, a transfer of this length would be worth a mapping. */
+static void long_temporaries_under_mps(void)
+{
+	struct node *node;
+	size_t exports = 0;
+
+	gpu_need_simulator();
+	setenv("CUDASIM_MPS", "1", 1);
+	gpu_start_on(0);
+	node = node_connect(NULL);
+	need_mappable_peers();
+	for (int round = 0; round < 4; round++) {
+		struct buffer *buf = buffer_new(
+			rank ? MEMORY_PRIVATE : MEMORY_DEVICE, 50 * MIB);
+
+		pass_message(node, buf, 0, EXPECTED);
+		exports += node_take_stats(node).exports;
+		buffer_free(buf);
+	}
+	/* The first two temporaries, and the relay area. */
+	CHECK_EQ(exports, 3);
+}
+
 /* Takes all but `spare` bytes. */
 static size_t hog(CUdeviceptr hogs[MOST_HOGS], size_t spare)
 {
@@ -288,6 +311,8 @@ const struct test_case gpu_budget_cases[] = {
 	 ON_DEVICE},
 	{"gpu/budget/importer-dies", refunded_when_importer_dies, 3, ON_DEVICE},
 	{"gpu/budget/temporaries", temporaries_are_not_mapped, 2, ON_DEVICE},
+	{"gpu/budget/temporaries-mps", long_temporaries_under_mps, 2,
+	 BEFORE_CUDA},
 	{"gpu/budget/withdrawn-when-full", withdrawn_when_gpu_fills, 2,
 	 ON_DEVICE},
 	{"gpu/budget/peer-frees", no_memory_for_a_peers_free, 2, ON_DEVICE},

@@ -57,7 +57,8 @@ static bool is_current(const struct cudashm_memtype *type,
 	       (!type->outlives_context ||
 		cudashm_context_is_alive(&type->engine->context)) &&
 	       (type->sharing == CUDASHM_SHARING_NONE ||
-		cudashm_export_use(type->export_id, length));
+		cudashm_export_use(type->export_id, &type->engine->context,
+				   length));
 }
 
 static int look_up(struct cudashm_gpus *gpus, uint64_t address, size_t length,

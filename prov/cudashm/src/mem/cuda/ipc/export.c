@@ -25,10 +25,10 @@
 /* Without MPS, this many uses of the relay cost more than a mapping. */
 #define USES_TO_REPAY 4
 /*
- * An operation counts as one use, and one more for each BYTES_PER_USE that it
- * moves.
+ * Without MPS, each chunk of the relay also waits for two turns on the GPU. So
+ * an operation of this length already repays a mapping by itself.
  */
-#define BYTES_PER_USE (CUDASHM_EXPORT_AT_ONCE / (USES_TO_REPAY - 1))
+#define EXPORT_AT_ONCE_WITHOUT_MPS (48U << 20)
 /* One buffer that is freed early says little about the next. */
 #define TEMPORARIES_IN_A_ROW 2
 
@@ -42,14 +42,19 @@ static DEFINE_LIST(exports);
 /* How many allocations in a row were freed before they repaid a mapping. */
 static uint64_t temporaries;
 
-static uint64_t uses_in(size_t length)
+/* A long operation counts as several uses. */
+static uint64_t uses_in(const struct cudashm_context *context, size_t length)
 {
-	return 1 + length / BYTES_PER_USE;
+	const uint64_t share = length * (USES_TO_REPAY - 1);
+
+	return 1 + (context->uses_mps ? share / CUDASHM_EXPORT_AT_ONCE :
+					share / EXPORT_AT_ONCE_WITHOUT_MPS);
 }
 
-bool cudashm_export_use(uint64_t id, size_t length)
+bool cudashm_export_use(uint64_t id, const struct cudashm_context *context,
+			size_t length)
 {
-	return cudashm_record_add_uses(id, uses_in(length));
+	return cudashm_record_add_uses(id, uses_in(context, length));
 }
 
 /* Returns whether the export has been used since the last call. */
@@ -194,10 +199,10 @@ uint64_t cudashm_export(const struct cudashm_allocation *allocation,
 		return 0;
 	pthread_mutex_lock(&lock);
 	export = find_or_add(allocation, context);
-	if (export && !cudashm_export_use(export->id, length)) {
+	if (export && !cudashm_export_use(export->id, context, length)) {
 		/* If it is exported, a peer has overwritten its record. */
 		withdraw(export);
-		export->uses += uses_in(length);
+		export->uses += uses_in(context, length);
 		if (temporaries < TEMPORARIES_IN_A_ROW ||
 		    export->uses >= USES_TO_REPAY)
 			publish_within_budget(export);

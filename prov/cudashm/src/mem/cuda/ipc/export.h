@@ -5,8 +5,8 @@
 
 #include "mem/cuda/driver/allocation.h"
 
-/* An operation of this length repays a mapping by itself. */
-#define CUDASHM_EXPORT_AT_ONCE (48U << 20)
+/* An operation of this length always repays a mapping by itself. */
+#define CUDASHM_EXPORT_AT_ONCE (256U << 20)
 
 /*
  * To be called for each operation that moves `length` bytes of the allocation.
@@ -16,7 +16,8 @@ uint64_t cudashm_export(const struct cudashm_allocation *allocation,
 			const struct cudashm_context *context, size_t length);
 
 /* Counts an operation by id, without a lock. False if the export has ended. */
-bool cudashm_export_use(uint64_t id, size_t length);
+bool cudashm_export_use(uint64_t id, const struct cudashm_context *context,
+			size_t length);
 
 /* Exports memory of our own, which we do not free while peers map it. */
 uint64_t cudashm_export_internal(const struct cudashm_allocation *allocation,
