@@ -3,9 +3,20 @@
 #ifndef CUDASHM_MEM_RDMA_H
 #define CUDASHM_MEM_RDMA_H
 
+#include "base/params.h"
 #include "mem/gpu.h"
 
 #define CUDASHM_PCI_ADDRESS_SIZE 16
+
+/* Copying a smaller host buffer is quicker than registering it for one use. */
+#define CUDASHM_RDMA_MIN_PINNED_ONCE (128U << 10)
+
+/* Whether cached registrations have remote rights. `engine` is NULL for host
+ * memory. */
+static inline bool cudashm_rdma_keeps_keys(const struct cudashm_engine *engine)
+{
+	return engine && cudashm_params.verbs_keep_gpu_keys;
+}
 
 /* The address of the GPU with this ordinal, or "". */
 void cudashm_rdma_locate_device(int device,

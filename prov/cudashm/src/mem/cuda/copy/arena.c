@@ -2,7 +2,9 @@
 /* Allocates arenas, and buffers inside them. */
 #include "mem/cuda/copy/arena.h"
 
-#define UNITS 64
+#include "base/bitmap.h"
+
+#define UNITS CUDASHM_BITMAP_UNITS
 /* The driver takes device memory, and peers map it, in blocks of this size. */
 #define SMALLEST_ARENA (2U << 20)
 /* An arena of up to this size has room for several buffers. */
@@ -140,12 +142,10 @@ static uint64_t take_units(struct cudashm_arena *arena, size_t length)
 	if (length > size_of(arena) ||
 	    arena->unit_size > MAX(length, SMALLEST_ARENA / UNITS))
 		return 0;
-	for (units = UINT64_MAX >>
-		     (UNITS - ofi_div_ceil(length, arena->unit_size));
-	     units & arena->taken; units <<= 1) {
-		if (units >> (UNITS - 1))
-			return 0;
-	}
+	units = cudashm_bitmap_find(arena->taken,
+				    ofi_div_ceil(length, arena->unit_size));
+	if (!units)
+		return 0;
 	arena->taken |= units;
 	arena->firsts |= units & -units;
 	return arena->address + __builtin_ctzll(units) * arena->unit_size;

@@ -3,11 +3,12 @@
  * An engine's relay area: device memory that peers can map, through which bytes
  * pass when neither side's own buffer can be mapped.
  */
+#include "base/bitmap.h"
 #include "mem/cuda/copy/queue.h"
 #include "mem/cuda/copy/setup.h"
 #include "mem/cuda/ipc/export.h"
 
-#define UNITS 64
+#define UNITS CUDASHM_BITMAP_UNITS
 /*
  * Units are large, because each chunk that passes through the area costs two
  * launches or two context switches.
@@ -42,12 +43,6 @@ static bool open_area(struct cudashm_engine *engine)
 	return engine->relay.export_id;
 }
 
-static uint64_t units_of(size_t length)
-{
-	assert(length && length <= UNITS * UNIT_SIZE);
-	return UINT64_MAX >> (UNITS - ofi_div_ceil(length, UNIT_SIZE));
-}
-
 int cudashm_relay_get(const struct cudashm_buffer *buffer, size_t length,
 		      struct cudashm_span *room)
 {
@@ -58,11 +53,10 @@ int cudashm_relay_get(const struct cudashm_buffer *buffer, size_t length,
 	    (!engine->relay.export_id && !open_area(engine)))
 		return -FI_EIO;
 	length = MIN(length, UNITS * UNIT_SIZE);
-	for (units = units_of(length); units & engine->relay.used_units;
-	     units <<= 1) {
-		if (units >> (UNITS - 1))
-			return -FI_EAGAIN;
-	}
+	units = cudashm_bitmap_find(engine->relay.used_units,
+				    ofi_div_ceil(length, UNIT_SIZE));
+	if (!units)
+		return -FI_EAGAIN;
 	engine->relay.used_units |= units;
 	*room = (struct cudashm_span){
 		engine->relay.address + __builtin_ctzll(units) * UNIT_SIZE,
@@ -74,8 +68,9 @@ void cudashm_relay_put(const struct cudashm_buffer *buffer,
 		       const struct cudashm_span *room)
 {
 	struct cudashm_relay_area *area = &buffer->engine->relay;
-	const uint64_t units = units_of(room->length)
-			       << (room->address - area->address) / UNIT_SIZE;
+	const uint64_t units =
+		cudashm_bitmap_run(ofi_div_ceil(room->length, UNIT_SIZE))
+		<< (room->address - area->address) / UNIT_SIZE;
 
 	assert((area->used_units & units) == units);
 	area->used_units &= ~units;

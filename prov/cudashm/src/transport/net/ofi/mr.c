@@ -10,9 +10,6 @@
 #define REMOTE (FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define WRITTEN (FI_READ | FI_REMOTE_WRITE)
 
-/* Below this, pinning host pages takes longer than copying them. */
-#define MIN_PINNED_ONCE (128U << 10)
-
 /* efa takes a plain GPU address only with its peer-memory module loaded. */
 static int register_dmabuf(struct cudashm_ofi *ofi,
 			   struct cudashm_engine *engine,
@@ -78,17 +75,12 @@ static int register_span(struct netmod *netmod, struct cudashm_engine *engine,
 	return error;
 }
 
-static bool keeps_keys(const struct cudashm_engine *engine)
-{
-	return engine && cudashm_params.verbs_keep_gpu_keys;
-}
-
 static int add_entry(struct cudashm_rcache *cache,
 		     const struct cudashm_span *range,
 		     struct cudashm_engine *engine, void **handle)
 {
 	const uint64_t access = FI_READ | FI_WRITE |
-				(keeps_keys(engine) ? REMOTE : 0);
+				(cudashm_rdma_keeps_keys(engine) ? REMOTE : 0);
 	struct fid_mr *mr;
 
 	if (register_span(container_of(cache, struct netmod, cache), engine,
@@ -123,7 +115,7 @@ static int fill(struct netmod *netmod, struct region *region,
 	int error;
 
 	region->written_gpu = access & WRITTEN ? engine : NULL;
-	if (caches && (!(access & REMOTE) || keeps_keys(engine)) &&
+	if (caches && (!(access & REMOTE) || cudashm_rdma_keeps_keys(engine)) &&
 	    !cudashm_rcache_get(&netmod->cache, buffer, index,
 				&region->cached)) {
 		region->mr = region->cached->handle;
@@ -152,7 +144,7 @@ static int check_span(const struct cudashm_ofi *ofi,
 			       -FI_EOPNOTSUPP;
 	/* Once the peer has paid for its region, RDMA is the quicker way. */
 	return ofi->on_sockets || !(access & REMOTE) ||
-			       buffer->length >= MIN_PINNED_ONCE ?
+			       buffer->length >= CUDASHM_RDMA_MIN_PINNED_ONCE ?
 		       0 :
 		       -FI_ETOOSMALL;
 }

@@ -2,13 +2,9 @@
 /* Registers memory, and chooses how a peer gets a key to it. */
 #include "transport/net/verbs/mr.h"
 
-#include "base/params.h"
 #include "mem/rdma.h"
 
 #define REMOTE_RIGHTS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
-
-/* Copying a smaller host buffer is quicker than registering it for one use. */
-#define MIN_REGISTERED_ONCE (128U << 10)
 
 /* NVIDIA's dma-buf exporter leaks the kernel's ENOTSUPP to user space. */
 #define KERNEL_ENOTSUPP 524
@@ -91,11 +87,6 @@ static void deregister(struct ibv_mr *mr)
 		cudashm_ibv_failed("deregister memory");
 }
 
-static bool keeps_keys(const struct cudashm_engine *engine)
-{
-	return engine && cudashm_params.verbs_keep_gpu_keys;
-}
-
 static int add_entry(struct cudashm_rcache *registrations,
 		     const struct cudashm_span *range,
 		     struct cudashm_engine *engine, void **handle)
@@ -107,7 +98,7 @@ static int add_entry(struct cudashm_rcache *registrations,
 	if (!added)
 		return -FI_ENOMEM;
 	added->rights = IBV_ACCESS_LOCAL_WRITE;
-	if (keeps_keys(engine))
+	if (cudashm_rdma_keeps_keys(engine))
 		added->rights |= REMOTE_RIGHTS;
 	else if (cudashm_device_has_memory_windows(cache->device))
 		added->rights |= IBV_ACCESS_MW_BIND;
@@ -197,7 +188,7 @@ static bool use_cache(struct cudashm_verbs_mr *region,
 	const struct registration *cached;
 	struct cudashm_rcache_entry *entry;
 
-	if (remote && !keeps_keys(engine) &&
+	if (remote && !cudashm_rdma_keeps_keys(engine) &&
 	    !cudashm_window_pool_is_usable(&cache->memory_windows) &&
 	    !cudashm_window_pool_is_usable(&cache->indirect_keys))
 		return false;
@@ -241,7 +232,7 @@ static int register_once(struct cudashm_verbs_mr *region,
 	struct cudashm_mr_cache *cache = region->cache;
 	int error;
 
-	if (!engine && buffer->length < MIN_REGISTERED_ONCE)
+	if (!engine && buffer->length < CUDASHM_RDMA_MIN_PINNED_ONCE)
 		return -FI_ETOOSMALL;
 	do {
 		region->own = register_span(cache, engine, span, &rights);
