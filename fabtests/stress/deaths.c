@@ -54,8 +54,11 @@ static void prepare_survivors(void)
 	barrier_idle();
 }
 
-/* Flips single bits, which leaves frames plausible enough to get far. */
-static void scribble(uint64_t *choices)
+/*
+ * Flips single bits, which leaves frames plausible enough to get far. It races
+ * with every thread of the provider, on purpose.
+ */
+__attribute__((no_sanitize("thread"))) static void scribble(uint64_t *choices)
 {
 	struct iovec segments[16];
 	size_t count = find_mappings("/memfd:cudashm", segments,

@@ -72,14 +72,17 @@ static void begin_serving(struct cudashm_fid_ep *endpoint, uint64_t time)
 
 /*
  * A poll that only sends or copies receives no frame, so its work is measured
- * by the counters.
+ * by the counters. The CM thread may be adding to them in a drain.
  */
 static uint64_t work_done(const struct cudashm_ep *ep)
 {
 	uint64_t sum = ep->awaited.rounds;
 
 	for (size_t i = 0; i < ARRAY_SIZE(ep->stats.path); i++)
-		sum += ep->stats.path[i].operations + ep->stats.path[i].bytes;
+		sum += __atomic_load_n(&ep->stats.path[i].operations,
+				       __ATOMIC_RELAXED) +
+		       __atomic_load_n(&ep->stats.path[i].bytes,
+				       __ATOMIC_RELAXED);
 	return sum;
 }
 

@@ -11,7 +11,9 @@ static int get_stats(struct fid_ep *fid, struct fi_cudashm_stats *to,
 	struct fi_cudashm_stats stats;
 
 	cudashm_ep_lock(ep);
+	cudashm_gpus_lock(&ep->gpus);
 	stats = ep->stats;
+	cudashm_gpus_unlock(&ep->gpus);
 	cudashm_ep_unlock(ep);
 	cudashm_gpu_process_stats(&stats);
 	memset(to, 0, size);

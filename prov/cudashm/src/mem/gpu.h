@@ -45,6 +45,10 @@ struct cudashm_gpus {
 	unsigned int lock_depth;
 	/* Waits that have not finished. */
 	size_t waiting;
+	/*
+	 * A drain counts too, so `lock` guards the launches, the fallbacks and
+	 * the paths by kernel and by driver.
+	 */
 	struct fi_cudashm_stats *stats;
 	/* Of struct cudashm_layout. */
 	struct dlist_entry layouts;
@@ -76,6 +80,13 @@ CUDASHM_HOT void cudashm_gpus_unlock(struct cudashm_gpus *gpus)
 	assert(gpus->lock_depth);
 	if (!--gpus->lock_depth)
 		cudashm_unlock(&gpus->lock);
+}
+
+static inline void cudashm_count_fallback(struct cudashm_gpus *gpus)
+{
+	cudashm_gpus_lock(gpus);
+	gpus->stats->fallbacks++;
+	cudashm_gpus_unlock(gpus);
 }
 
 /*

@@ -182,9 +182,9 @@ int cudashm_atomic_launch(const struct cudashm_op *op,
 				       operands + done, results + done);
 		done += target->spans[i].length;
 	}
-	unlock(op);
 	if (!error)
 		cudashm_count(&op->peer->ep->stats, FI_CUDASHM_PATH_GPU_KERNEL,
 			      true, done);
+	unlock(op);
 	return error;
 }

@@ -40,7 +40,7 @@ static bool misses_direct_copy(const struct cudashm_op *op)
 
 static void count_fallback(struct cudashm_op *op)
 {
-	op->peer->ep->stats.fallbacks++;
+	cudashm_count_fallback(&op->peer->ep->gpus);
 	if (!cudashm_cma_suits(op))
 		CUDASHM_WARN_ONCE(
 			"neither process can map the other's GPU buffer; such copies go through host memory\n");

@@ -100,7 +100,7 @@ static int take_room(struct cudashm_op *op)
 		return error;
 	CUDASHM_WARN_ONCE(
 		"neither process can map the other's GPU buffer; such copies go through a relay area on the GPU\n");
-	op->peer->ep->stats.fallbacks++;
+	cudashm_count_fallback(&op->peer->ep->gpus);
 	op->claim.shared = true;
 	cudashm_op_stop_waiting(op);
 	begin_chunk(op);

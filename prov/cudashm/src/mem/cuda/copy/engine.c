@@ -109,6 +109,9 @@ void cudashm_job_count(struct cudashm_engine *engine,
 
 	if (!job->counted)
 		return;
-	path->operations += sign;
-	path->bytes += sign * job->length;
+	/* The progress thread reads these without the lock. */
+	__atomic_store_n(&path->operations, path->operations + sign,
+			 __ATOMIC_RELAXED);
+	__atomic_store_n(&path->bytes, path->bytes + sign * job->length,
+			 __ATOMIC_RELAXED);
 }

@@ -280,7 +280,7 @@ static int on_described(struct cudashm_coll_shm *shm,
 static int on_refusal(struct cudashm_coll_shm *shm,
 		      const struct cudashm_coll *coll)
 {
-	coll->group->ep->stats.fallbacks++;
+	cudashm_count_fallback(&coll->group->ep->gpus);
 	if (shm->access == CUDASHM_ACCESS_GPU)
 		return CUDASHM_COLL_DECLINED;
 	shm->cma_pause = CMA_PAUSE;
