@@ -105,27 +105,37 @@ function draw_time(y, us, longest, colour, name,    end) {
 }
 
 # The steps' times differ by orders of magnitude, so each has its own scale.
-function draw_steps(chart,    s, y, f, longest) {
+function draw_step(y, row,    f, longest) {
+	split(row, f)
+	longest = f[8] > f[12] ? f[8] : f[12]
+	text(240, y + 8, "end", "black", title[f[5]] ", " size(f[6]))
+	draw_time(y, f[8], longest, "#0072b2", f[3])
+	draw_time(y + 16, f[12], longest, "#777", f[11])
+}
+
+function draw_steps(chart,    t, s, y) {
 	open_svg(chart "-steps", 50 + 42 * steps[chart],
 		 chart ": microseconds, beside the best peer")
-	for (s = 1; s <= steps[chart]; s++) {
-		split(step[chart, s], f)
-		y = 10 + 42 * s
-		longest = f[8] > f[12] ? f[8] : f[12]
-		text(240, y + 8, "end", "black", title[f[5]] ", " size(f[6]))
-		draw_time(y, f[8], longest, "#0072b2", f[3])
-		draw_time(y + 16, f[12], longest, "#777", f[11])
-	}
+	y = 10
+	for (t = 1; t <= titles; t++)
+		for (s = 1; s <= steps[chart]; s++)
+			if (index(step[chart, s], ",ours," titled[t] ","))
+				draw_step(y += 42, step[chart, s])
 	close_svg()
 }
 
+function add_title(name, words) {
+	titled[++titles] = name
+	title[name] = words
+}
+
 BEGIN {
-	title["cg"] = "Solver step"
-	title["torch"] = "PyTorch step"
-	title["step-halo"] = "Kernel and halo exchange"
-	title["step-allreduce"] = "Kernel and allreduce"
-	title["allreduce"] = "Allreduce"
-	title["face"] = "Strided face"
+	add_title("cg", "Solver step")
+	add_title("torch", "PyTorch step")
+	add_title("step-halo", "Kernel and halo exchange")
+	add_title("step-allreduce", "Kernel and allreduce")
+	add_title("allreduce", "Allreduce")
+	add_title("face", "Strided face")
 	FS = ","
 	split("#0072b2 #000 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #882255 " \
 	      "#999933", palette, " ")
