@@ -9,23 +9,26 @@
 #define TEXT_OF(number) #number
 #define TEXT(number) TEXT_OF(number)
 
-static FILE *captured;
 static off_t seen;
 
+/* The reports go to a file, while the test's own messages stay visible. */
 void stalls_watch(void)
 {
+	const int captured = memfd_create("stderr", MFD_CLOEXEC);
+	FILE *visible = fdopen(dup(STDERR_FILENO), "w");
+
+	CHECK(captured >= 0 && visible);
 	setenv("FI_CUDASHM_REPORT_STALLS", TEXT(STALL_SECONDS), 1);
-	captured = fdopen(memfd_create("stderr", MFD_CLOEXEC), "w");
-	CHECK(captured);
-	setbuf(captured, NULL);
-	interpose("stderr", &captured);
+	setbuf(visible, NULL);
+	stderr = visible;
+	CHECK_EQ(dup2(captured, STDERR_FILENO), STDERR_FILENO);
+	close(captured);
 }
 
 static const char *news(void)
 {
 	static char text[16 * KIB];
-	const ssize_t size = pread(fileno(captured), text, sizeof(text) - 1,
-				   seen);
+	const ssize_t size = pread(STDERR_FILENO, text, sizeof(text) - 1, seen);
 
 	CHECK(size >= 0);
 	seen += size;
