@@ -324,8 +324,15 @@ static void faces_share_a_launch(void)
 	}
 }
 
+/* Only the simulator counts them. */
+static unsigned long driver_copies(void)
+{
+	return gpu_is_simulated() ? DRIVER(cudasim_calls)("cuMemcpyAsync") : 0;
+}
+
 static void long_list(void)
 {
+	unsigned long copies;
 	struct use use;
 	struct fi_cudashm_block *blocks = scattered_blocks(&use, 100000);
 
@@ -334,9 +341,10 @@ static void long_list(void)
 	free(blocks);
 	pack_and_unpack(&use);
 	CHECK_EQ(node_take_stats(node).kernel_launches, 2);
-	if (gpu_is_simulated())
-		gpu_break("cuMemcpyAsync");
+	/* The list is on the GPU by now, so a further post copies nothing. */
+	copies = driver_copies();
 	post_pack(&use, 0);
+	CHECK_EQ(driver_copies(), copies);
 	WAIT(&use.op);
 	use_close(&use);
 }
