@@ -233,7 +233,11 @@ static void end_round(struct cudashm_op *op)
 
 void cudashm_op_advance(struct cudashm_op *op)
 {
-	assert(op->done <= op->length);
+	/* A peer that has corrupted the claim word makes bytes count twice. */
+	if (OFI_UNLIKELY(op->done > op->length)) {
+		cudashm_op_fail(op, -FI_EIO);
+		op->done = op->length;
+	}
 	if (op->gpu_copies)
 		return;
 	if (!op->initiator) {
