@@ -315,6 +315,7 @@ static void come_and_go(struct node *node)
 	for (uint64_t i = 0; i < count; i++) {
 		struct buffer *passing = node_buffer(node, MEMORY_HOST, 8);
 
+		job_still_alive();
 		add(node, windows[!rank], i, i + 1);
 		usleep(random_below(&random, 100));
 		buffer_free(passing);

@@ -388,6 +388,7 @@ static void left_to_target(void)
 
 /*
  * A write that is injected and then withdrawn must survive its writer's close.
+ * The target watches its buffer, so no other thread may write to it.
  */
 static void without_cma(void)
 {
@@ -525,7 +526,8 @@ const struct test_case rma_absent_cases[] = {
 	{"rma/stopped/backlog", backlog, 2, ON_BOTH},
 	{"rma/stopped/refused-access", refused_access, 2, ON_BOTH},
 	{"rma/stopped/left-to-target", left_to_target, 2, ON_BOTH},
-	{"rma/stopped/without-cma", without_cma, 2, ON_HOST},
+	{"rma/stopped/without-cma", without_cma, 2,
+	 ON_HOST | NO_ASYNC_PROGRESS},
 	{"rma/stopped/regions-outlive-endpoints", regions_outlive_endpoints, 2,
 	 ON_BOTH},
 	{"rma/stopped/many-regions", many_regions, 2, ON_HOST},
