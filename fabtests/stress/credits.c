@@ -343,6 +343,7 @@ static void held_send_can_be_cancelled(void)
 	jam_end(&jam);
 }
 
+/* The sender's progress thread would hand the message over before the kill. */
 static void sender_dies_holding_a_claimed_message(void)
 {
 	struct jam jam = jam_begin();
@@ -417,7 +418,7 @@ const struct test_case credit_cases[] = {
 	{"credit/fence", only_a_fence_waits_for_held_messages, 2, ON_HOST},
 	{"credit/cancel", held_send_can_be_cancelled, 2, ON_HOST},
 	{"credit/sender-dies", sender_dies_holding_a_claimed_message, 2,
-	 ON_HOST},
+	 ON_HOST | NO_ASYNC_PROGRESS},
 	{"credit/sends-do-not-wait", sends_do_not_wait, 2, ON_BOTH},
 	{"credit/injects-do-not-wait", injects_do_not_wait, 2, ON_HOST},
 	{0},
