@@ -152,8 +152,10 @@ static void copier_fills_pageable_buffers(void)
 		barrier_idle();
 		(rank == sender ? post_send : post_recv)(node, buf, node->other,
 							 0, &op);
-		/* The receiver polls first, so the sender never tires of
-		 * waiting. */
+		/*
+		 * The receiver polls first, so the sender never tires of
+		 * waiting.
+		 */
 		poll_once(!sender);
 		WAIT(&op);
 		barrier();

@@ -99,8 +99,10 @@ static _Noreturn void be_victim(enum fate fate, int ready, uint64_t choices)
 	if (fate != DIE_EARLY)
 		traffic_prove(EVERYBODY);
 	if (fate == SCRIBBLE) {
-		/* The survivor has stopped polling, so frames pile up for us to
-		 * spoil. */
+		/*
+		 * The survivor has stopped polling, so frames pile up for us to
+		 * spoil.
+		 */
 		barrier_idle();
 		traffic_pump_for_us(2000);
 		scribble(&choices);

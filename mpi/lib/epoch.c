@@ -2,7 +2,8 @@
 /* Begins, flushes and ends epochs on the windows that window.h describes. */
 #include "window.h"
 
-/* Completes our puts and gets to every target, and returns their first error.
+/*
+ * Completes our puts and gets to every target, and returns their first error.
  */
 static int flush_transfers(struct window *window)
 {

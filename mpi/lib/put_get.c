@@ -65,7 +65,8 @@ static bool start_rma(const struct put_or_get *call, bool puts, MPI_Win handle,
 		return false;
 	}
 	*code = MPI_SUCCESS;
-	/* A stream of new transfers could keep another thread's flush waiting.
+	/*
+	 * A stream of new transfers could keep another thread's flush waiting.
 	 */
 	if (window->flushers) {
 		post_rma(window, call, puts, &op);

@@ -38,8 +38,10 @@ struct window {
 	size_t limit;
 	/* Whether a fence began the access epoch. */
 	_Atomic bool in_fence;
-	/* The puts and gets that are in flight, and the threads that await
-	 * them. */
+	/*
+	 * The puts and gets that are in flight, and the threads that await
+	 * them.
+	 */
 	struct op transfers;
 	atomic_uint flushers;
 	/*

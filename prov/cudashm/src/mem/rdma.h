@@ -11,8 +11,10 @@
 /* Copying a smaller host buffer is quicker than registering it for one use. */
 #define CUDASHM_RDMA_MIN_PINNED_ONCE (128U << 10)
 
-/* Whether cached registrations have remote rights. `engine` is NULL for host
- * memory. */
+/*
+ * Whether cached registrations have remote rights. `engine` is NULL for host
+ * memory.
+ */
 static inline bool cudashm_rdma_keeps_keys(const struct cudashm_engine *engine)
 {
 	return engine && cudashm_params.verbs_keep_gpu_keys;

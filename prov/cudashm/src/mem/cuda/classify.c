@@ -104,7 +104,8 @@ static int refuse_overrun(const struct cudashm_span *span)
 	return -FI_EINVAL;
 }
 
-/* One GPU copies a whole span, and would fault on a chunk that it cannot reach.
+/*
+ * One GPU copies a whole span, and would fault on a chunk that it cannot reach.
  */
 static int check_access(const struct cudashm_engine *copier,
 			const struct cudashm_memtype *chunk)
