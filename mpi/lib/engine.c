@@ -8,10 +8,11 @@
 #include <time.h>
 
 /*
- * This is high enough that a short collective on host memory completes before
- * we first drive the MPI's progress.
+ * A short collective on host memory completes within this many polls. A longer
+ * wait drives the MPI at every poll, because the rank that we wait for may need
+ * our answers to its messages and one-sided calls.
  */
-#define POLLS_PER_MPI_TURN 256
+#define POLLS_WITHOUT_MPI 256
 
 #define TICK_NS 100000
 #define POLLS_PER_TICK 256
@@ -242,7 +243,7 @@ void engine_poll_mpi(void)
 
 void engine_relax(unsigned int polls)
 {
-	if (!(polls % POLLS_PER_MPI_TURN))
+	if (polls > POLLS_WITHOUT_MPI)
 		engine_poll_mpi();
 }
 

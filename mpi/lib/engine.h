@@ -93,7 +93,7 @@ int engine_wait(struct op *op);
 void engine_poll_mpi(void);
 /*
  * A waiting loop calls this after each poll, with its count of polls, so that
- * the MPI makes progress now and then.
+ * the MPI makes progress unless the wait is short.
  */
 void engine_relax(unsigned int polls);
 
