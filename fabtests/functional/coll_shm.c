@@ -69,6 +69,27 @@ static void by_cma(void)
 	run_all_on_host();
 }
 
+/*
+ * After its first turns by CMA, each kind tries staging, and so does not notice
+ * that CMA has gone.
+ */
+static void tries_both_ways(void)
+{
+	enum {
+		FIRST_TURNS = 7
+	};
+	struct group *group;
+
+	require_cma();
+	group = join_on_one_node();
+	for (int turn = 0; turn <= FIRST_TURNS; turn++) {
+		if (turn == FIRST_TURNS)
+			deny_cma();
+		for (enum coll_kind kind = 0; kind < COLL_KINDS; kind++)
+			CHECK_EQ(run_long_on_host(group, kind, false), 0);
+	}
+}
+
 static void streamed(void)
 {
 	struct group *group = join_on_one_node();
@@ -197,6 +218,7 @@ static void import_refused(void)
 const struct test_case coll_shm_cases[] = {
 	{"coll/shm/staged", staged, 3, ON_HOST},
 	{"coll/shm/cma", by_cma, 3, ON_HOST},
+	{"coll/shm/both-ways", tries_both_ways, 3, ON_HOST},
 	{"coll/shm/streamed", streamed, 4, ON_HOST},
 	{"coll/shm/cma-denied", cma_denied, 3, ON_HOST},
 #if CUDASHM_HAVE_CUDA

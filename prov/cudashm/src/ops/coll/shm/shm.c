@@ -23,9 +23,6 @@ enum {
 	REPEATABLE = 1 << 4,
 };
 
-/* From this many bytes for each member, one CMA copy beats two staged ones. */
-#define MIN_CMA_BLOCK (16U << 10)
-
 /*
  * A CMA failure may be due to one buffer, so CMA is offered again after this
  * many collectives that could have used it.
@@ -72,14 +69,19 @@ static size_t cma_block(const struct cudashm_coll_shm *shm,
 static uint64_t host_flags(struct cudashm_coll_shm *shm,
 			   const struct cudashm_coll *coll)
 {
-	const bool is_long = cma_block(shm, coll) >= MIN_CMA_BLOCK;
+	const size_t block = cma_block(shm, coll);
+	const bool is_long = block >= CUDASHM_MIN_CMA_BLOCK;
 
 	if (!is_on_host(&coll->send) || !is_on_host(&coll->recv))
 		return 0;
 	/* In an alltoallv, the long blocks may be other members'. */
-	if ((is_long || coll->sends) && allows_cma(shm, coll))
-		return ON_HOST | ALLOWS_CMA | (is_long ? 0 : HAS_STAGED);
-	return ON_HOST | HAS_STAGED;
+	if (!(is_long || coll->sends) || !allows_cma(shm, coll))
+		return ON_HOST | HAS_STAGED;
+	if (!is_long)
+		return ON_HOST | HAS_STAGED | ALLOWS_CMA;
+	return cudashm_coll_tuner_allows_cma(&shm->tuner, coll, block) ?
+		       ON_HOST | ALLOWS_CMA :
+		       ON_HOST;
 }
 
 static uint64_t flags_of(struct cudashm_coll_shm *shm,
@@ -266,6 +268,7 @@ static int on_described(struct cudashm_coll_shm *shm,
 	     !cudashm_plan_check_blocks(&shm->plan, &shm->staged.longest)))
 		return -FI_EINVAL;
 
+	cudashm_coll_tuner_start(&shm->tuner);
 	if (shm->flags & HAS_STAGED)
 		return on_staged(shm, coll);
 	if (shm->flags & ALLOWS_CMA)
@@ -315,6 +318,10 @@ static int step(struct cudashm_coll_shm *shm, const struct cudashm_coll *coll)
 
 static int end(struct cudashm_coll_shm *shm, int result)
 {
+	if (shm->tuner.timed && !result)
+		cudashm_coll_tuner_record(&shm->tuner,
+					  shm->state == CUDASHM_SHM_WORKED);
+	shm->tuner.timed = NULL;
 	unmap_gpu_buffers(shm);
 	shm->state = CUDASHM_SHM_IDLE;
 	shm->exposed = false;

@@ -6,6 +6,7 @@
 #include "ops/coll/shm/direct.h"
 #include "ops/coll/shm/shm.h"
 #include "ops/coll/shm/staged.h"
+#include "ops/coll/shm/tuner.h"
 #include "transport/shm/handout.h"
 
 /*
@@ -52,6 +53,7 @@ struct cudashm_coll_shm {
 	struct cudashm_gpu_wait wait;
 
 	struct cudashm_handout handout;
+	struct cudashm_coll_tuner tuner;
 };
 
 /* Ends our part in any collective, and waits until nobody uses our buffers. */

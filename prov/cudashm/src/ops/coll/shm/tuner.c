@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The contest between CMA and staging. */
+#include "ops/coll/shm/tuner.h"
+
+/* A member that only sends ends a staged collective early, and cannot time it.
+ */
+static uint32_t timing_member(const struct cudashm_coll *coll)
+{
+	switch (coll->signature.kind) {
+	case CUDASHM_COLL_GATHER:
+	case CUDASHM_COLL_REDUCE:
+		return coll->signature.root;
+	case CUDASHM_COLL_BROADCAST:
+	case CUDASHM_COLL_SCATTER:
+		return coll->signature.root == 0 ? 1 : 0;
+	default:
+		return 0;
+	}
+}
+
+bool cudashm_coll_tuner_allows_cma(struct cudashm_coll_tuner *tuner,
+				   const struct cudashm_coll *coll,
+				   size_t block)
+{
+	const int class = 63 - __builtin_clzll(block / CUDASHM_MIN_CMA_BLOCK);
+	struct cudashm_contest *contest =
+		&tuner->contests[coll->signature.kind]
+				[MIN(class, CUDASHM_COLL_TUNER_CLASSES - 1)];
+
+	if (cudashm_params.host_copy == CUDASHM_HOST_COPY_CMA ||
+	    coll->group->rank != timing_member(coll))
+		return true;
+	if (!cudashm_contest_skip_turn(contest)) {
+		tuner->timed = contest;
+		tuner->block = block;
+	}
+	return !contest->switched;
+}
+
+void cudashm_coll_tuner_record(struct cudashm_coll_tuner *tuner, bool by_cma)
+{
+	const uint64_t elapsed = cudashm_now_ns() - tuner->start;
+
+	/* Another member may have ruled CMA out. */
+	if (by_cma != tuner->timed->switched)
+		cudashm_contest_record(tuner->timed,
+				       (float)elapsed / (float)tuner->block);
+}
