@@ -120,7 +120,8 @@ if (($#)); then
 	exit "$failed"
 fi
 check_aside "one GPU" run_on_gpus shared 3 single
-check_aside "threads, a GPU each" run_on_gpus peers 2 multiple threads reductions
+check_aside "threads, a GPU each" run_on_gpus peers 2 multiple \
+	threads window-threads reductions
 if have gfortran; then
 	check_aside mpi_f08 run_fortran f08 -DF08
 	check_aside mpif.h run_fortran mpif -w -fallow-argument-mismatch

@@ -35,6 +35,7 @@ static const struct {
 	{"lifetimes", test_lifetimes, false},
 	{"windows", test_windows, false},
 	{"threads", test_threads, true},
+	{"window-threads", test_window_threads, true},
 	{"faces", test_faces, true},
 	{"huge", test_huge, true},
 };

@@ -81,6 +81,7 @@ void test_repeats(void);
 void test_lifetimes(void);
 void test_windows(void);
 void test_threads(void);
+void test_window_threads(void);
 void test_faces(void);
 void test_huge(void);
 

@@ -5,11 +5,15 @@
  */
 #include "test.h"
 
+#include <pthread.h>
+#include <string.h>
 #include <unistd.h>
 
 #define COUNT 20003
 #define SIZE (COUNT * sizeof(int64_t))
 #define ROUNDS 5
+#define THREADS 3
+#define SHARE (COUNT / THREADS)
 /* A target that is late by this much would show an origin that did not wait. */
 #define LATE_US 20000
 
@@ -333,22 +337,36 @@ static void out_of_range(void)
 	CHECK(MPI_Win_unlock_all(window) == MPI_SUCCESS);
 }
 
-void test_windows(void)
+/* Returns false for a window of host memory alone, which is the MPI's. */
+static bool open_window(void)
 {
 	int any_on_gpu = on_gpu;
 
-	/* A window of host memory alone is the MPI's. */
 	MPI_Allreduce(MPI_IN_PLACE, &any_on_gpu, 1, MPI_INT, MPI_LOR,
 		      MPI_COMM_WORLD);
 	if (!any_on_gpu)
-		return;
+		return false;
 	part = memory_alloc(SIZE, on_gpu);
 	origin = memory_alloc(SIZE, on_gpu);
 	result = memory_alloc(SIZE, on_gpu);
 	fill(origin, 1);
 	MPI_Win_create(part, SIZE, sizeof(*part), MPI_INFO_NULL, MPI_COMM_WORLD,
 		       &window);
+	return true;
+}
 
+static void close_window(void)
+{
+	MPI_Win_free(&window);
+	memory_free(part, on_gpu);
+	memory_free(origin, on_gpu);
+	memory_free(result, on_gpu);
+}
+
+void test_windows(void)
+{
+	if (!open_window())
+		return;
 	fences();
 	posts();
 	locks();
@@ -361,9 +379,44 @@ void test_windows(void)
 	completing_calls();
 	put_by_the_mpi();
 	out_of_range();
+	close_window();
+}
 
-	MPI_Win_free(&window);
-	memory_free(part, on_gpu);
-	memory_free(origin, on_gpu);
-	memory_free(result, on_gpu);
+/* Puts new values in a share of the neighbour's part, and gets them back. */
+static void *use_share(void *arg)
+{
+	const MPI_Aint first = (intptr_t)arg * SHARE;
+	int64_t sent[SHARE], back[SHARE];
+
+	memory_start();
+	for (int round = 0; round < 20 * rounds; round++) {
+		for (int i = 0; i < SHARE; i++)
+			sent[i] = (int64_t)round * COUNT + first + i;
+		memory_copy(origin + first, sent, sizeof(sent), on_gpu);
+		MPI_Put(origin + first, SHARE, MPI_INT64_T, right, first, SHARE,
+			MPI_INT64_T, window);
+		MPI_Win_flush(right, window);
+		MPI_Get(result + first, SHARE, MPI_INT64_T, right, first, SHARE,
+			MPI_INT64_T, window);
+		MPI_Win_flush(right, window);
+		memory_copy(back, result + first, sizeof(back), on_gpu);
+		CHECK(!memcmp(back, sent, sizeof(sent)));
+	}
+	return NULL;
+}
+
+/* Each thread's puts and gets start while the others wait in their flushes. */
+void test_window_threads(void)
+{
+	pthread_t threads[THREADS];
+
+	if (!open_window())
+		return;
+	MPI_Win_lock_all(0, window);
+	for (intptr_t i = 0; i < THREADS; i++)
+		CHECK(!pthread_create(&threads[i], NULL, use_share, (void *)i));
+	for (int i = 0; i < THREADS; i++)
+		pthread_join(threads[i], NULL);
+	MPI_Win_unlock_all(window);
+	close_window();
 }
