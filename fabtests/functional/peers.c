@@ -180,8 +180,11 @@ static void lose_peer(bool killed)
 		if (rank == 2) {
 			buffer_free(buf);
 			node_close(node);
-			return;
 		}
+		/* A poll before the close would let rank 0 copy by itself. */
+		barrier_idle();
+		if (rank == 2)
+			return;
 	}
 	if (rank == 0) {
 		for (size_t i = 0; i < COUNT_OF(ops); i++)

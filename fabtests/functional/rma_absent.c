@@ -477,6 +477,7 @@ static void many_regions(void)
 			      !memcmp(buf->data, &key, sizeof(key)));
 		}
 	}
+	job_still_alive();
 	for (size_t key = 0; rank == TARGET && key < count; key++)
 		CHECK_OK(key % 3 ? fi_close(&regions[key]->fid) : 0);
 	free(words);
