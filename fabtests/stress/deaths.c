@@ -250,6 +250,46 @@ static void scribbler(void)
 	}
 }
 
+/*
+ * Finds the base and size that this process publishes for the buffer's
+ * allocation, and makes the allocation seem to start 1 TiB earlier.
+ */
+static void spoil_export(const struct buffer *buf)
+{
+	const uint64_t data = (uintptr_t)buf->data, shift = UINT64_C(1) << 40;
+	struct iovec segments[16];
+	const size_t count = find_mappings("/memfd:cudashm", segments,
+					   COUNT_OF(segments));
+
+	for (size_t i = 0; i < MIN(count, COUNT_OF(segments)); i++) {
+		const size_t reach = MIN(segments[i].iov_len, 64 * KIB);
+		uint64_t *word = segments[i].iov_base;
+
+		for (size_t left = reach / 8 - 1; left; left--, word++) {
+			if (word[0] >= data || data - word[0] >= word[1] ||
+			    word[1] >= 2 * buf->size)
+				continue;
+			word[0] -= shift;
+			word[1] += shift;
+			return;
+		}
+	}
+	FAIL("the buffer has not been exported");
+}
+
+/* A copy that believed either export would fault, and ruin its context. */
+static void spoilt_export(void)
+{
+	struct node *node = node_connect(NULL);
+	struct buffer *buf = node_buffer(node, memory, 1024 * KIB);
+
+	if (uses_network())
+		skip("only a local peer maps exports");
+	spoil_export(buf);
+	barrier();
+	(rank ? recv_pattern : send_pattern)(node, buf, node->other, 0, 1);
+}
+
 static void stopped(void)
 {
 	const pid_t sleeper = job_pid_of(2);
@@ -313,6 +353,8 @@ const struct test_case death_cases[] = {
 	{"stress/kills", kills, 3, ON_BOTH | LATE_START},
 	{"stress/scribbler", scribbler, 2,
 	 ON_BOTH | LATE_START | NO_ASYNC_PROGRESS},
+	{"stress/spoilt-export", spoilt_export, 2,
+	 ON_DEVICE | NO_ASYNC_PROGRESS},
 	{"stress/stopped-peer", stopped, 3, ON_BOTH},
 	{"stress/endpoint-closed", endpoint_closed, 2, ON_BOTH},
 	{"stress/region-closed", region_closed, 2, ON_BOTH},

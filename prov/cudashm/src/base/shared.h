@@ -9,7 +9,7 @@
 
 #include "base/thread.h"
 
-#define CUDASHM_WIRE_VERSION 3
+#define CUDASHM_WIRE_VERSION 4
 
 /* The names of the memfds, by which a peer can find them. */
 #define CUDASHM_PAGE_LABEL "cudashm-endpoint"

@@ -38,19 +38,25 @@ static inline bool cudashm_needs_system_scope(enum cudashm_sharing sharing)
 struct cudashm_export_record {
 	/* Stored last, and never reused; 0 once the export has ended. */
 	_Atomic uint64_t id;
-	uint64_t base;
-	uint64_t size;
-	struct cudashm_gpu_uuid gpu;
-	uint8_t handle[64];
 	/*
 	 * The id of the VMM chunk that follows, once a transfer has spanned
 	 * both.
 	 */
 	_Atomic uint64_t next;
+
+	/* The rest does not change while the export lasts. */
+	uint64_t base;
+	uint64_t size;
+	struct cudashm_gpu_uuid gpu;
+	uint8_t handle[64];
 	/* The exporter's CUDA context. */
 	uint64_t context;
 	uint32_t sharing;
-	uint32_t reserved;
+	/*
+	 * This covers the fields from `base` on. They bound the importer's
+	 * copies, so a stray write must not go unnoticed.
+	 */
+	uint32_t checksum;
 };
 
 #define CUDASHM_MAX_IMPORTERS 1024

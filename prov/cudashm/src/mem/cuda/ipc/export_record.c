@@ -4,6 +4,10 @@
 
 #include "mem/cuda/ipc/handle.h"
 
+#include <uthash.h>
+
+#define OFFSET(field) offsetof(struct cudashm_export_record, field)
+
 /* No slot before this one is free. */
 static uint64_t first_free;
 static _Atomic uint64_t published;
@@ -28,11 +32,27 @@ static struct cudashm_export_record *find_free_record(void)
 	return NULL;
 }
 
+uint32_t cudashm_record_checksum(const struct cudashm_export_record *record)
+{
+	unsigned int hash;
+
+	HASH_VALUE((const char *)record + OFFSET(base),
+		   OFFSET(checksum) - OFFSET(base), hash);
+	return hash;
+}
+
 uint64_t cudashm_record_publish(const struct cudashm_allocation *allocation,
 				const struct cudashm_context *context,
 				uint64_t uses)
 {
 	struct cudashm_export_record *record = find_free_record();
+	struct cudashm_export_record draft = {
+		.base = allocation->base,
+		.size = allocation->size,
+		.gpu = context->gpu,
+		.context = context->id,
+		.sharing = allocation->sharing,
+	};
 	CUstreamCaptureMode saved;
 	uint64_t id;
 	int error;
@@ -40,16 +60,14 @@ uint64_t cudashm_record_publish(const struct cudashm_allocation *allocation,
 	assert(allocation->sharing != CUDASHM_SHARING_NONE);
 	if (!record || cudashm_context_enter(context, &saved))
 		return 0;
-	error = cudashm_handle_export(allocation, record);
+	error = cudashm_handle_export(allocation, &draft);
 	cudashm_context_leave(saved);
 	if (error)
 		return 0;
 
-	record->base = allocation->base;
-	record->size = allocation->size;
-	record->gpu = context->gpu;
-	record->context = context->id;
-	record->sharing = allocation->sharing;
+	draft.checksum = cudashm_record_checksum(&draft);
+	memcpy((char *)record + OFFSET(base), (char *)&draft + OFFSET(base),
+	       sizeof(draft) - OFFSET(base));
 	cudashm_store(&record->next, 0);
 	cudashm_store(&slot_uses[first_free], uses);
 	if (first_free >= cudashm_load(&cudashm_own_directory()->export_slots))

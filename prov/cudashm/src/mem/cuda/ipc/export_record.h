@@ -13,6 +13,9 @@ uint64_t cudashm_record_publish(const struct cudashm_allocation *allocation,
 				const struct cudashm_context *context,
 				uint64_t uses);
 
+/* What the checksum of a record, ours or a peer's, must be. */
+uint32_t cudashm_record_checksum(const struct cudashm_export_record *record);
+
 /* Returns the directory's count of retirements, with this one. */
 uint64_t cudashm_record_withdraw(uint64_t id);
 

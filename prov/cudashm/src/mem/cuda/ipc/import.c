@@ -5,6 +5,7 @@
 #include "base/params.h"
 #include "mem/cuda/driver/service_thread.h"
 #include "mem/cuda/ipc/directories.h"
+#include "mem/cuda/ipc/export_record.h"
 #include "mem/cuda/ipc/fd_client.h"
 #include "mem/cuda/ipc/peer_access.h"
 
@@ -315,6 +316,11 @@ static int map(struct cudashm_import *import)
 	atomic_thread_fence(memory_order_acquire);
 	if (!import->export_id || is_stale(import))
 		return -FI_ENOENT;
+	if (record.checksum != cudashm_record_checksum(&record)) {
+		CUDASHM_WARN_ONCE(
+			"a process has overwritten the shared record of a GPU allocation; its transfers take a slower path\n");
+		return -FI_EIO;
+	}
 	import->base = record.base;
 	import->size = record.size;
 	import->on_own_gpu = cudashm_context_is_on(context, &record.gpu);
