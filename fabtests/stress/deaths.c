@@ -252,13 +252,15 @@ static void scribbler(void)
 
 /*
  * Finds the base and size that this process publishes for the buffer's
- * allocation, and makes the allocation seem to start 1 TiB earlier.
+ * allocation, and makes the allocation seem to start 1 TiB earlier. The search
+ * also reads words that the provider's threads write.
  */
-static void spoil_export(const struct buffer *buf)
+__attribute__((no_sanitize("thread"))) static void
+spoil_export(const struct buffer *buf)
 {
 	const uint64_t data = (uintptr_t)buf->data, shift = UINT64_C(1) << 40;
 	struct iovec segments[16];
-	const size_t count = find_mappings("/memfd:cudashm", segments,
+	const size_t count = find_mappings("/memfd:cudashm-directory", segments,
 					   COUNT_OF(segments));
 
 	for (size_t i = 0; i < MIN(count, COUNT_OF(segments)); i++) {
