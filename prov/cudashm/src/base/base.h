@@ -45,6 +45,12 @@ void cudashm_opaque_insert(struct dlist_entry *item, struct dlist_entry *head);
 /* 2^64 over the golden ratio: multiplying by it stirs the high bits. */
 #define CUDASHM_HASH_FACTOR UINT64_C(0x9e3779b97f4a7c15)
 
+/* `value` must not be zero. libfabric's ofi_msb loops over the bits. */
+static inline int cudashm_ilog2(uint64_t value)
+{
+	return 63 - __builtin_clzll(value);
+}
+
 #define CUDASHM_US 1000ULL
 #define CUDASHM_MS (1000 * CUDASHM_US)
 

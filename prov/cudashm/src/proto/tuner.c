@@ -14,7 +14,7 @@
 static struct cudashm_tuner_class *class_of(struct cudashm_tuner *tuner,
 					    size_t length)
 {
-	return &tuner->classes[MIN(63 - __builtin_clzll(length),
+	return &tuner->classes[MIN(cudashm_ilog2(length),
 				   CUDASHM_TUNER_CLASSES - 1)];
 }
 

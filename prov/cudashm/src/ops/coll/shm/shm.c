@@ -318,10 +318,8 @@ static int step(struct cudashm_coll_shm *shm, const struct cudashm_coll *coll)
 
 static int end(struct cudashm_coll_shm *shm, int result)
 {
-	if (shm->tuner.timed && !result)
-		cudashm_coll_tuner_record(&shm->tuner,
-					  shm->state == CUDASHM_SHM_WORKED);
-	shm->tuner.timed = NULL;
+	cudashm_coll_tuner_end(&shm->tuner, !result,
+			       shm->state == CUDASHM_SHM_WORKED);
 	unmap_gpu_buffers(shm);
 	shm->state = CUDASHM_SHM_IDLE;
 	shm->exposed = false;

@@ -2,8 +2,7 @@
 /* The contest between CMA and staging. */
 #include "ops/coll/shm/tuner.h"
 
-/* A member that only sends ends a staged collective early, and cannot time it.
- */
+/* A member that only sends cannot time staging, which it leaves early. */
 static uint32_t timing_member(const struct cudashm_coll *coll)
 {
 	switch (coll->signature.kind) {
@@ -22,7 +21,7 @@ bool cudashm_coll_tuner_allows_cma(struct cudashm_coll_tuner *tuner,
 				   const struct cudashm_coll *coll,
 				   size_t block)
 {
-	const int class = 63 - __builtin_clzll(block / CUDASHM_MIN_CMA_BLOCK);
+	const int class = cudashm_ilog2(block / CUDASHM_MIN_CMA_BLOCK);
 	struct cudashm_contest *contest =
 		&tuner->contests[coll->signature.kind]
 				[MIN(class, CUDASHM_COLL_TUNER_CLASSES - 1)];
@@ -35,14 +34,4 @@ bool cudashm_coll_tuner_allows_cma(struct cudashm_coll_tuner *tuner,
 		tuner->block = block;
 	}
 	return !contest->switched;
-}
-
-void cudashm_coll_tuner_record(struct cudashm_coll_tuner *tuner, bool by_cma)
-{
-	const uint64_t elapsed = cudashm_now_ns() - tuner->start;
-
-	/* Another member may have ruled CMA out. */
-	if (by_cma != tuner->timed->switched)
-		cudashm_contest_record(tuner->timed,
-				       (float)elapsed / (float)tuner->block);
 }

@@ -40,7 +40,18 @@ static inline void cudashm_coll_tuner_start(struct cudashm_coll_tuner *tuner)
 		tuner->start = cudashm_now_ns();
 }
 
-/* Call this when the collective has succeeded, if `timed` is set. */
-void cudashm_coll_tuner_record(struct cudashm_coll_tuner *tuner, bool by_cma);
+/* Call this at the end of every collective, timed or not. */
+static inline void cudashm_coll_tuner_end(struct cudashm_coll_tuner *tuner,
+					  bool succeeded, bool by_cma)
+{
+	struct cudashm_contest *contest = tuner->timed;
+
+	tuner->timed = NULL;
+	/* Another member may have ruled CMA out. */
+	if (contest && succeeded && by_cma != contest->switched)
+		cudashm_contest_record(
+			contest, (float)(cudashm_now_ns() - tuner->start) /
+					 (float)tuner->block);
+}
 
 #endif
