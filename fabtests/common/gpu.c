@@ -271,6 +271,11 @@ void gpu_start(void)
 	unsupported();
 }
 
+void gpu_need_simulator(void)
+{
+	unsupported();
+}
+
 void *gpu_alloc(enum memory_kind kind, size_t size)
 {
 	unsupported();

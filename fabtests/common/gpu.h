@@ -23,6 +23,9 @@ enum memory_kind {
 /* Makes device 0's primary context current, or skips the case. */
 void gpu_start(void);
 
+/* Skips the case on a real driver, and does not initialize the driver. */
+void gpu_need_simulator(void);
+
 /* Whether the test driver gives each rank a GPU that the others cannot map. */
 bool gpus_are_isolated(void);
 /* Whether it gives each a GPU of its own, isolated or not. */

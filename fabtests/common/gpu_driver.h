@@ -24,9 +24,8 @@ static inline CUdeviceptr address_of(const void *pointer)
 	return (uintptr_t)pointer;
 }
 
-/* These load the driver without initializing it, or skip the case. */
+/* Loads the driver without initializing it, or skips the case. */
 bool gpu_is_simulated(void);
-void gpu_need_simulator(void);
 
 /* Initializes the driver without making a context, or skips the case. */
 void gpu_init(void);

@@ -35,6 +35,9 @@ static void use_model(const char *model)
 	/* The link takes the others by itself. */
 	if (!strcmp(model, "opx"))
 		setenv("FI_CUDASHM_OFI_PROVIDER", model, 1);
+	/* The stand-in's GPUDirect reaches only the simulator's memory. */
+	if (memory != MEMORY_HOST && strcmp(model, "efa-emulated") != 0)
+		gpu_need_simulator();
 }
 
 static struct node *connect_over(const char *model)

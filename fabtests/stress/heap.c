@@ -90,9 +90,9 @@ void heap_forgive(void)
 	block_count = 0;
 }
 
-void heap_check_no_leak(void)
+void heap_check_no_leak(size_t lasting_blocks)
 {
-	if (block_count)
-		FAIL("leaked %zu blocks, one of %zu bytes", block_count,
+	if (block_count > lasting_blocks)
+		FAIL("%zu blocks remain, one of %zu bytes", block_count,
 		     blocks[0].size);
 }

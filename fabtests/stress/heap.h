@@ -10,6 +10,7 @@ void heap_watch(bool (*refuses)(bool one_object));
 
 /* What the provider holds now is no leak. */
 void heap_forgive(void);
-void heap_check_no_leak(void);
+/* `lasting_blocks` is how many more it may keep until the process ends. */
+void heap_check_no_leak(size_t lasting_blocks);
 
 #endif

@@ -343,7 +343,7 @@ static void run_seeds(void)
 		/* The GPU's caches outlive an endpoint. */
 		if (memory != MEMORY_HOST)
 			continue;
-		heap_check_no_leak();
+		heap_check_no_leak(0);
 		holdings_await(before);
 	}
 }

@@ -217,7 +217,8 @@ static void run_trial(void)
 		trial->struck = countdown < 0;
 	barrier_idle();
 	holdings_await(before);
-	heap_check_no_leak();
+	/* The provider remembers whether it could map the other rank's GPU. */
+	heap_check_no_leak(memory != MEMORY_HOST && gpus_are_separate());
 }
 
 /* Collective, in new processes. Returns whether rank 0 met the failure. */
