@@ -106,8 +106,9 @@ static void lost_send_is_reported(void)
 	mend_link();
 	if (event.entry.err)
 		CHECK_EQ(try_send(node, buf, 0, &op), -event.entry.err);
+	/* The tag differs, because TCP may yet deliver the second message. */
 	(rank ? recv_pattern : send_pattern)(
-		node, buf, rank ? FI_ADDR_UNSPEC : node->other, 0, 3);
+		node, buf, rank ? FI_ADDR_UNSPEC : node->other, 1, 3);
 	barrier();
 }
 
